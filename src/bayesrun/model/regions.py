@@ -48,6 +48,8 @@ class Region(NamedTuple):
 
     def each(self, expr: Expr) -> np.ndarray:
         """A constant's value at each place of the region, in row-major order."""
+        if not self.axes and isinstance(expr, Constant):
+            return expr.values.ravel()
         return evaluate(Array(expr, self.axes), {}).ravel()
 
 

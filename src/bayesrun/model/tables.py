@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import islice, product
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from bayesrun.syntax import nodes as ast
 
 # A row this close to summing to 1 is rescaled, with a note unless it is closer than the second.
 _RESCALED, _UNREMARKED = 0.005 + 1e-12, 1e-6
+_ROUNDING = 1e-14  # is left alone, so that a saved table reads back digit for digit
 
 
 class Lookup:
@@ -41,6 +43,10 @@ class Lookup:
         hint = "use fewer parents, add nodes in between, or use `NoisyOr`"
         region.scope.names.budget.require(math.prod(shape) * (width + 1), "this table", region.span, hint)
         self.which: Positions = np.full(shape, -1)
+        written = [tuple(key.text if type(key) is ast.Label else None for key in row.keys) for row in rows]
+        if written == list(islice(product(*self.states), len(rows) + 1)):
+            self.which = np.arange(len(rows)).reshape(shape)
+            return
         faults: list[BayesError] = []
         for position, row in enumerate(rows):
             try:
@@ -118,6 +124,9 @@ def lower_table(
     """A table's distribution or, where it is all numbers and its parents are nodes, those parents and numbers."""
     scope, name = region.scope, table.target.span.text
     found = Lookup(region, table.parents, table.rows, len(states or ()))
+    columns = found.columns()
+    if columns is not None and (numbers := _tidy_numbers(table.rows, len(states or ()))) is not None:
+        return columns, numbers[found.which]
     drawn = [len(row.entries) == 1 and _names_a_distribution(row.entries[0]) for row in table.rows]
     if states is None and not all(drawn):
         raise ModelError(
@@ -143,10 +152,20 @@ def lower_table(
                 "the distributions in this table differ in shape", region.span, "give every row the same shape"
             )
         return lowering.result(Choice(found.row(), options) if len(options) > 1 else options[0])
-    whole, columns = stacked(rows), found.columns()
+    whole = stacked(rows)
     if columns is not None and (numbers := whole.known()) is not None:
         return columns, numbers[found.which]
     return lowering.result(over_positions(Array(substitute(whole.expr, {whole.dims[0]: found.row()}), whole.dims[1:])))
+
+
+def _tidy_numbers(rows: Sequence[ast.Row], width: int) -> Floats | None:
+    """The usual table, of written probabilities with nothing to remark on, needs no expressions."""
+    written = [plain_numbers(row.entries) for row in rows]
+    if not all(own and len(own) == width and min(own) >= 0 and abs(sum(own) - 1) <= _UNREMARKED for own in written):
+        return None
+    numbers = np.array(written)
+    sums = numbers.sum(axis=1, keepdims=True)
+    return np.where(np.abs(sums - 1) < _ROUNDING, numbers, numbers / sums)
 
 
 def _names_a_distribution(node: ast.Expression) -> bool:
@@ -188,8 +207,7 @@ def _probabilities(scope: Scope, row: ast.Row, states: tuple[str, ...], notes: l
         )
     if abs(worst - 1) > _UNREMARKED:
         notes.append(f"line {row.span.line}: the row sums to {worst:.8g}, and was rescaled to 1")
-    # Rounding is left alone, so that a saved table reads back digit for digit.
-    return entries if abs(worst - 1) < 1e-14 else entries.holding(entries.expr / sums)
+    return entries if abs(worst - 1) < _ROUNDING else entries.holding(entries.expr / sums)
 
 
 def _check_range(entries: Expr, most: float, what: str) -> None:
