@@ -44,7 +44,7 @@ class Lowered(NamedTuple):
 def is_distribution(node: ast.Expression) -> bool:
     if isinstance(node, ast.Conditional):
         return is_distribution(node.then) or is_distribution(node.otherwise)
-    return isinstance(node, ast.Call) and (node.function in FAMILIES or node.function in _WRAPPERS)
+    return isinstance(node, ast.Call) and (node.function in FAMILIES or node.function in WRAPPERS)
 
 
 def innermost(distribution: Distribution) -> Distribution:
@@ -77,13 +77,13 @@ class Lowering:
                 return Choice(test, [self.lower(scope.branch(on), part, states) for on, part in branches])
             if not isinstance(node, ast.Call) or not is_distribution(node):
                 name = node.function if isinstance(node, ast.Call) else node.span.text
-                hint = f"write `{name}(...)`" if name in FAMILIES else did_you_mean(name, [*FAMILIES, *_WRAPPERS])
+                hint = f"write `{name}(...)`" if name in FAMILIES else did_you_mean(name, [*FAMILIES, *WRAPPERS])
                 raise ModelError(
                     f"`{name}` is not a distribution", hint=hint or f"they are {listing(sorted(FAMILIES), most=50)}"
                 )
             if node.given:
                 raise ModelError("a distribution takes no `|`", node.given[0].span, "give its parameters as arguments")
-            distribution = _WRAPPERS.get(node.function, Lowering._family)(self, scope, node)
+            distribution = WRAPPERS.get(node.function, Lowering._family)(self, scope, node)
             return distribution if states is None else self._over_states(distribution, states)
 
     def _argument(self, lower: Callable[[ast.Expression], Value], node: ast.Expression, own: int) -> Array:
@@ -206,7 +206,7 @@ class Lowering:
         return np.array([labels.index(state) + 1.0 for state in states])
 
 
-_WRAPPERS: dict[str, Callable[[Lowering, Scope, ast.Call], Distribution]] = {
+WRAPPERS: dict[str, Callable[[Lowering, Scope, ast.Call], Distribution]] = {
     "Mixture": Lowering._mixture,
     "ZeroInflated": Lowering._zero_inflated,
     "Censored": Lowering._censored,

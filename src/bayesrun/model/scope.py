@@ -36,7 +36,7 @@ from bayesrun.model.values import (
 from bayesrun.model.written import arguments, distinct_labels, plain_numbers
 from bayesrun.syntax import nodes as ast
 
-_CONSTANTS = {
+CONSTANTS = {
     "true": Value(ONE, states=BOOL),
     "false": Value(ZERO, states=BOOL),
     "NA": Value(Constant(math.nan)),
@@ -190,9 +190,9 @@ class Scope:
             return self.bound[name]
         if name in self.names:
             return self.names.resolve(name)
-        if name in _CONSTANTS:
-            return _CONSTANTS[name]
-        known = [*self.bound, *self.names.known_names(), *_CONSTANTS]
+        if name in CONSTANTS:
+            return CONSTANTS[name]
+        known = [*self.bound, *self.names.known_names(), *CONSTANTS]
         if states and (did_you_mean(name, states) or not did_you_mean(name, known)):
             raise no_such_state(name, states)
         hint = did_you_mean(name, known) or "declare it with `data`, `let`, `prior` or `node`"
@@ -257,10 +257,10 @@ class Scope:
         return first, self.value(right, first.states or [word for word in truths if not self.declares(word)])
 
     def declares(self, name: str) -> bool:
-        return name in self.bound or name in self.names or name in _CONSTANTS
+        return name in self.bound or name in self.names or name in CONSTANTS
 
     def _comparison(self, node: ast.Comparison) -> Value:
-        result = _CONSTANTS["true"]
+        result = CONSTANTS["true"]
         for operator, left, right in zip(node.operators, node.operands, node.operands[1:], strict=False):
             first, second = self.sides(left, right)
             test = compare(operator, first, second, (left.span.text, right.span.text))

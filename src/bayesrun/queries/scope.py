@@ -60,6 +60,7 @@ _MODULES = {
     ),
 }
 _HOME = {name: module for module, names in _MODULES.items() for name in names}
+QUERY_FUNCTIONS = (*_HOME, "predictive")
 
 
 # What the name of an earlier query stands for: its answer, a random expression, or the fault that it has.
@@ -164,7 +165,7 @@ class QueryScope(Scope):
             return ModelError(
                 f"`{name}` is a condition", hint=f"put it after `|` or `given`, as in `P(Y | {name}(...))`"
             )
-        return super().unknown_function(name, [*_HOME, "predictive"])
+        return super().unknown_function(name, QUERY_FUNCTIONS)
 
     def earlier_answer(self, node: ast.Expression) -> Question | None:
         """The earlier query that an expression is the name of."""
