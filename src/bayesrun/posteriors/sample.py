@@ -51,11 +51,14 @@ class Sample:
             return (low == high) | (high - low < 1e-14 * np.minimum(np.abs(low), np.abs(high)))
 
     @cached_property
+    def checks(self) -> diagnostics.Checks:
+        return diagnostics.checks(self.draws)
+
+    @cached_property
     def effective(self) -> Floats:
         """How many independent draws each quantity's are worth."""
         if self.markov:
-            sizes = np.fmin(diagnostics.ess_bulk(self.draws), diagnostics.ess_tail(self.draws))
-            return np.where(self.constant, self.size, sizes)
+            return np.where(self.constant, self.size, np.fmin(self.checks.bulk, self.checks.tail))
         size = self.size if self.weights is None else 1 / np.sum(self.weights**2)
         return np.full(self.flat.shape[1], float(size))
 
@@ -63,7 +66,7 @@ class Sample:
         if self.weights is not None and shape_bounds(self.weights, 1, _HEAVIEST_WEIGHTS)[0] > _HEAVIEST_WEIGHTS:
             return Doubt("a few draws carry most of the weight", True)
         if self.markov and not self.constant.all():
-            rhat = np.fmax.reduce(diagnostics.rhat(self.draws)[~self.constant], initial=0)
+            rhat = np.fmax.reduce(self.checks.rhat[~self.constant], initial=0)
             if rhat >= MOST_RHAT:
                 return Doubt(f"the chains disagree: R-hat is {rhat:.3f}, and must be below {MOST_RHAT}", rhat > 1.05)
         if (least := self.effective.min()) < LEAST_EFFECTIVE:
