@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from itertools import combinations
 
 from bayesrun.model.structure import Structure
 
 Arcs = Mapping[str, Collection[str]]
+_IN, _OUT = 0, 1
+_Half = tuple[str, int]
+_Spare = dict[_Half, dict[_Half, int]]
 
 
 def reachable(arcs: Arcs, starts: Iterable[str]) -> set[str]:
@@ -90,37 +93,51 @@ def back_door_set(graph: Structure, causes: Sequence[str], effects: Sequence[str
     parents = {node: set(own) - set(causes) for node, own in graph.parents.items()}
     links = _moral(parents, graph.neighbours, ends)
     allowed = links.keys() - ends - reachable(graph.children, causes)
-    size = _cut_size(links, causes, effects, allowed, set())
-    if size is None:
+    spare = _after_greatest_flow(links, causes, effects, allowed)
+    if spare is None:
         return None
-    chosen: set[str] = set()
+    # The smallest cuts are the sets of halves that no spare capacity leaves (Picard and Queyranne, 1980).
+    inside = set(_spread(spare, [(cause, _OUT) for cause in causes], (), ()))
+    outside, chosen = {(effect, _IN) for effect in effects}, []
     for node in sorted(allowed):
-        if len(chosen) < size and _cut_size(links, causes, effects, allowed, chosen | {node}) == size - len(chosen) - 1:
-            chosen.add(node)
-    return sorted(chosen)
+        barred = outside | {(node, _OUT)}
+        more = _spread(spare, [(node, _IN)], inside, barred)
+        if (node, _OUT) not in inside and barred.isdisjoint(more):
+            inside.update(more)
+            outside = barred
+            chosen.append(node)
+    return chosen
 
 
-def _cut_size(
-    links: Arcs, sources: Sequence[str], sinks: Sequence[str], allowed: set[str], removed: set[str]
-) -> int | None:
-    """How many `allowed` nodes must go to part sources from sinks: a maximum flow, with each node split in two."""
-    plenty = len(allowed) + 1
-    spare: dict[tuple[str, int], dict[tuple[str, int], int]] = {}
+def _after_greatest_flow(links: Arcs, sources: Sequence[str], sinks: Sequence[str], allowed: set[str]) -> _Spare | None:
+    """Each node is split in two, and an `allowed` one carries one unit. None if no set of them stops the flow."""
+    plenty, ends = len(allowed) + 1, {(sink, _IN) for sink in sinks}
+    spare: _Spare = {}
     for node in links:
-        spare[node, 0] = {(node, 1): 0 if node in removed else 1 if node in allowed else plenty}
-        spare[node, 1] = {(other, 0): plenty for other in links[node]}
-    for flow in range(plenty):
-        came_from: dict[tuple[str, int], tuple[str, int] | None] = {(source, 1): None for source in sources}
-        pending = list(came_from)
-        for at in pending:
-            onward = [to for to, room in spare[at].items() if room and to not in came_from]
-            came_from.update(dict.fromkeys(onward, at))
-            pending += onward
-        end = next(((sink, 0) for sink in sinks if (sink, 0) in came_from), None)
+        spare[node, _IN] = {(node, _OUT): 1 if node in allowed else plenty}
+        spare[node, _OUT] = {(other, _IN): plenty for other in links[node]}
+    for _ in range(plenty):
+        came_from = _spread(spare, [(source, _OUT) for source in sources], (), ends)
+        end = next(iter(ends & came_from.keys()), None)
         if end is None:
-            return flow
+            return spare
         while before := came_from[end]:
             spare[before][end] -= 1
             spare[end][before] = spare[end].get(before, 0) + 1
             end = before
     return None
+
+
+def _spread(
+    spare: _Spare, starts: list[_Half], skipped: Container[_Half], goals: Container[_Half]
+) -> dict[_Half, _Half | None]:
+    """The halves that spare capacity leads to, and the one before each. Stops at the first of `goals`."""
+    came_from: dict[_Half, _Half | None] = dict.fromkeys(starts)
+    pending = list(starts)
+    for at in pending:
+        if at in goals:
+            break
+        onward = [to for to, room in spare[at].items() if room and to not in came_from and to not in skipped]
+        came_from.update(dict.fromkeys(onward, at))
+        pending += onward
+    return came_from
