@@ -112,6 +112,10 @@ class LimitError(BayesError):
     """Work past a stated limit of size, depth or memory."""
 
 
+class ClusterError(BayesError):
+    """A cluster that cannot be reached, or whose workers cannot do the work."""
+
+
 class InferenceError(BayesError):
     """A sound model whose query has no answer, or none by the method asked for."""
 

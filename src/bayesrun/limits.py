@@ -9,9 +9,13 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from bayesrun.errors import LimitError, Span
+
+if TYPE_CHECKING:
+    from bayesrun.cluster.dispatch import Cluster
+    from bayesrun.native.kernels import Ints
 
 
 def available_memory() -> int:
@@ -66,10 +70,12 @@ class Budget(NamedTuple):
     threads: int = available_threads()
     deadline: float = math.inf
     progress: Callable[[str, int, int | None], None] | None = None
+    cluster: Cluster | None = None  # where `spread` sends its tasks, in place of threads
+    stop: Ints | tuple[int] = (0,)  # a flag that calls the work off, as the deadline does
 
     @property
     def expired(self) -> bool:
-        return time.monotonic() > self.deadline
+        return time.monotonic() > self.deadline or bool(self.stop[0])
 
     def limited(self, threads: int | None, seconds: float | None) -> Budget:
         """With so many threads, and a deadline so many seconds from now, where those are given."""

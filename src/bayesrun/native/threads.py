@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache as once
-from typing import Any, TypeVar
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from bayesrun.limits import Budget
 from bayesrun.native.kernels import Ints
 
 T = TypeVar("T")
-_POLL_SECONDS = 0.05
+POLL_SECONDS = 0.05
 _blas_lock = threading.Lock()
 
 
@@ -37,47 +39,80 @@ def _blas() -> Any:
     return ThreadpoolController()
 
 
+class _Job(Generic[T]):
+    result: T
+
+    def __init__(self, task: Callable[[], T]) -> None:
+        self.task, self.unfinished = task, threading.Lock()
+        self.failure: BaseException | None = None
+        self.unfinished.acquire()
+
+    def run(self) -> None:
+        try:
+            self.result = self.task()
+        except BaseException as failure:
+            self.failure = failure
+        self.unfinished.release()
+
+
+def in_order(
+    tasks: Iterable[Callable[[], T]], ahead: int, budget: Budget, stop: Ints, poll: Callable[[], None] | None = None
+) -> Generator[T, None, None]:
+    """The results of `tasks`, of which at most `ahead` are begun before their turn. A task that raises does so in turn.
+
+    `stop` is set at the deadline, and then each task still runs and returns what it has. It is also set if the
+    results are given up, as on Ctrl-C, which goes on once the workers have ended. `poll` is called from time to time.
+    """
+    waiting: SimpleQueue[_Job[T] | None] = SimpleQueue()
+    jobs: deque[_Job[T]] = deque()
+    workers: list[threading.Thread] = []
+
+    def work() -> None:
+        while (job := waiting.get()) and jobs:
+            job.run()
+
+    def oldest() -> T:
+        while not jobs[0].unfinished.acquire(timeout=POLL_SECONDS):
+            stop[0] |= budget.expired
+            if poll:
+                poll()
+        if jobs[0].failure:
+            raise jobs[0].failure
+        return jobs.popleft().result
+
+    try:
+        for task in tasks:
+            stop[0] |= budget.expired
+            jobs.append(_Job(task))
+            waiting.put(jobs[-1])
+            if len(workers) < max(budget.threads, 1):
+                workers.append(threading.Thread(target=work, daemon=True))
+                workers[-1].start()
+            if len(jobs) > ahead:
+                yield oldest()
+        while jobs:
+            yield oldest()
+    finally:
+        stop[0] |= bool(jobs)
+        jobs.clear()
+        for _ in workers:
+            waiting.put(None)
+        for worker in filter(threading.Thread.is_alive, workers):
+            worker.join()
+
+
 def run_tasks(
     tasks: Sequence[Callable[[], T]], budget: Budget, stop: Ints, poll: Callable[[], None] | None = None
 ) -> list[T]:
-    """The results of `tasks`, in order. A task should return soon after `stopped(stop)` becomes true.
+    """As `in_order`, for tasks that share memory and stand or fall together: the first to raise sets `stop`."""
+    failures: list[Exception] = []
 
-    The flag is set at the deadline, and then each task still runs and returns what it has. It is also set on Ctrl-C
-    and when a task raises; the exception goes on once the workers have ended. `poll` is called from time to time.
-    """
-    waiting = deque(enumerate(tasks))
-    results: dict[int, T] = {}
-    failures: list[BaseException] = []
+    def guarded(task: Callable[[], T]) -> T:
+        try:
+            return task()
+        except Exception as failure:
+            failures.append(failure)
+            stop[0] = 1
+            raise failures[0] from None
 
-    def work() -> None:
-        while not failures:
-            try:
-                number, task = waiting.popleft()
-            except IndexError:
-                return
-            try:
-                results[number] = task()
-            except BaseException as failure:
-                failures.append(failure)
-                stop[0] = 1
-
-    stop[0] |= budget.expired
-    workers = [threading.Thread(target=work, daemon=True) for _ in range(min(max(budget.threads, 1), len(tasks)))]
-    try:
-        for worker in workers:
-            worker.start()
-        for worker in workers:
-            worker.join(_POLL_SECONDS)
-            while worker.is_alive():
-                stop[0] |= budget.expired
-                if poll:
-                    poll()
-                worker.join(_POLL_SECONDS)
-    except BaseException as interruption:
-        failures.insert(0, interruption)
-        stop[0] = 1
-        for worker in filter(threading.Thread.is_alive, workers):
-            worker.join()
-    if failures:
-        raise failures[0]
-    return [results[number] for number in range(len(tasks))]
+    return list(in_order([partial(guarded, task) for task in tasks], len(tasks), budget, stop, poll))

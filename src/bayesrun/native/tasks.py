@@ -1,0 +1,75 @@
+"""Work that can be done anywhere: the same tasks run on this machine's threads or on a cluster."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import partial
+from itertools import chain, islice
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from bayesrun.limits import Budget
+from bayesrun.native.kernels import Ints
+from bayesrun.native.threads import in_order, stop_flag
+
+S = TypeVar("S")
+Item = TypeVar("Item")
+T = TypeVar("T")
+
+
+class Watch(NamedTuple):
+    """A task should end soon after `stop[0]` is set, which also makes its `budget` expire. It may count in `done[0]`."""
+
+    stop: Ints
+    done: Ints
+    budget: Budget
+
+
+def new_watch(stop: Ints, memory: int, threads: int, deadline: float) -> Watch:
+    # The counter has a few cache lines to itself.
+    return Watch(stop, np.zeros(16, np.int64), Budget(memory, threads, deadline, stop=stop))
+
+
+def spread(
+    work: Callable[[S, Item, Watch], T],
+    shared: S,
+    items: Iterable[Item],
+    budget: Budget,
+    report: Callable[[int], None] | None = None,
+    *,
+    brief: bool = False,
+) -> Generator[T, None, None]:
+    """`work(shared, item, watch)` for each item, in order. Items are taken only a little ahead of their results.
+
+    `work` is a function of a module, and changes neither argument: where a worker is lost, it is done again. `shared`
+    goes to each worker once. `report` is told the sum of what the tasks have counted. `brief` tasks are not worth
+    handing over, and run on the calling thread.
+    """
+    if budget.cluster is not None and not brief:
+        yield from budget.cluster.spread(work, shared, items, budget, report)
+        return
+    stop, items = stop_flag(), iter(items)
+    first = list(islice(items, budget.threads))
+    threads = budget.threads // max(len(first), 1)
+    counters: deque[Ints] = deque()
+    finished = 0
+
+    def tasks() -> Iterator[Callable[[], T]]:
+        for item in chain(first, items):
+            watch = new_watch(stop, budget.memory, threads, budget.deadline)
+            counters.append(watch.done)
+            yield partial(work, shared, item, watch)
+
+    def poll() -> None:
+        if report:
+            report(finished + sum(int(counter[0]) for counter in counters))
+
+    if brief:
+        stop[0] = budget.expired
+        yield from (task() for task in tasks())
+        return
+    for result in in_order(tasks(), budget.threads + 1, budget, stop, poll):
+        finished += int(counters.popleft()[0])
+        yield result
