@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Set
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 from bayesrun.algebra.build import ONE, log
-from bayesrun.algebra.graph import Axis
+from bayesrun.algebra.graph import Axis, Variable
 from bayesrun.backends.trace import Trace
 from bayesrun.errors import BayesError, Declined, InferenceError, LimitError, WithheldError, listing
 from bayesrun.model.conditions import Conditions
-from bayesrun.model.dependencies import parents_first
-from bayesrun.model.laws import Law, Potential, Problem
+from bayesrun.model.laws import Potential, Problem
+from bayesrun.planner.rewrites import Rewrites, is_chain
 from bayesrun.posteriors.base import Estimate, Posterior, Settings
 
 if TYPE_CHECKING:
     from bayesrun.backends.chains.links import Clock
-    from bayesrun.backends.conjugate.update import Update
     from bayesrun.backends.factor_graph.grounding import Grounding
 
 T = TypeVar("T")
@@ -26,14 +25,11 @@ NETWORK = ("enumeration", "elimination", "junction_tree", "rejection", "likeliho
 ON_NETWORKS = frozenset((*NETWORK, "forward", "gibbs", "variational"))
 _INTEGRATION = ("conjugate", "quadrature", "forward")
 _SAMPLING = ("nuts", "gibbs", "variational")
-_WORTH_COLLAPSING = 100
 ON_CHAINS = (None, "elimination", "junction_tree")
 _GAUSSIAN = ("gaussian", "kalman")
 MOST_OUTCOMES = 1 << 16
 # A shorter chain costs little to unroll into a network, which can answer more kinds of question.
 _LONG_CHAIN = 500
-# Fewer hidden Normal variables than this are left to dense conjugate algebra.
-_WORTH_FILTERING = 12
 
 
 def refusal(method: str | None, declined: Declined) -> InferenceError:
@@ -51,24 +47,13 @@ def is_network(problem: Problem) -> bool:
     return all(v.range and v.finite and v.range.high - v.range.low < MOST_OUTCOMES for v in problem.variables)
 
 
-def _is_chain(laws: Sequence[Law]) -> bool:
-    return any(law.plate.size > 1 for law in laws) and parents_first(laws)[1]
-
-
-def _has_mixed_factors(problem: Problem, normal: Sequence[Law]) -> bool:
-    """Whether some evidence depends both on an array of Normal nodes and on an array of classes."""
-    factors = {law.variable for law in normal if law.variable and law.variable.role == "node" and law.variable.size > 1}
-    classes = {variable for variable in problem.variables if variable.finite and variable.size > 1}
-    return any(law.observed and factors & law.parents and classes & law.parents for law in problem.laws)
-
-
 def _has_normal_vectors(problem: Problem) -> bool:
     vectors = any(law.observed and law.distribution.shape for law in problem.laws)
     return vectors and all(law.distribution.normal for law in problem.laws)
 
 
 def is_long_chain(problem: Problem) -> bool:
-    return any(variable.size >= _LONG_CHAIN for variable in problem.variables) and _is_chain(problem.laws)
+    return any(variable.size >= _LONG_CHAIN for variable in problem.variables) and is_chain(problem.laws)
 
 
 def gaussian_method(problem: Problem) -> str | None:
@@ -76,7 +61,7 @@ def gaussian_method(problem: Problem) -> str | None:
     laws = [law for law in problem.laws if law.exact or not all(variable.finite for variable in law.variables)]
     if not laws or not all(law.distribution.normal for law in laws):
         return None
-    if _is_chain(laws):
+    if is_chain(laws):
         return "kalman"
     nodes = any(law.exact or (law.variable and law.variable.role == "node") for law in laws)
     return "gaussian" if (nodes and (len(problem.laws) > 1 or problem.has_evidence)) or is_long_chain(problem) else None
@@ -88,15 +73,20 @@ class Routes:
     With a `clock` its posteriors are those of filtering, and it raises `Declined` if no one pass gives them.
     """
 
-    def __init__(self, problem: Problem, settings: Settings, clock: Clock | None = None) -> None:
+    def __init__(
+        self, problem: Problem, settings: Settings, clock: Clock | None = None, rewrites: Rewrites | None = None
+    ) -> None:
         self.problem, self.settings, self._clock = problem, settings, clock
+        self._rewrites = rewrites or Rewrites(problem, settings.method, settings.budget)
         self._discrete: dict[object, Routes] = {}
         self._made: dict[str, Posterior | BayesError] = {}
 
-    def ask(self, question: Callable[[Posterior], T], trace: Trace | None) -> T:
+    def ask(self, question: Callable[[Posterior], T], trace: Trace | None, bulky: Set[Variable] = frozenset()) -> T:
         last: Declined | None = None
         for route in self._routes():
             try:
+                if route == "integration" and self._beyond_quadrature(bulky):
+                    raise Declined("it has too many elements to integrate one by one")
                 posterior = (
                     self._network(trace)
                     if route == "network"
@@ -122,7 +112,7 @@ class Routes:
         def question(posterior: Posterior) -> Estimate:
             found = posterior.log_evidence()
             if posterior is self._made.get("sampling"):
-                return found._replace(value=found.value + self._to_sample.log_evidence())
+                return found._replace(value=found.value + self._rewrites.to_sample.log_evidence())
             return found
 
         return self.ask(question, trace)
@@ -162,6 +152,13 @@ class Routes:
         if (method is None or method in _SAMPLING) and not (method == "nuts" and is_network(problem)):
             yield "sampling"
 
+    def _beyond_quadrature(self, bulky: Set[Variable]) -> bool:
+        """Quadrature is still tried where it might show that the posterior is improper or the conditions impossible."""
+        problem = self.problem
+        if self.settings.method or problem.conditions or bulky.isdisjoint(problem.variables):
+            return False
+        return self._rewrites.leave_evidence and all(law.distribution.proper for law in problem.laws)
+
     def _unsuited(self) -> str:
         if self.settings.method in NETWORK:
             names = [f"`{variable.name}`" for variable in self.problem.variables if not variable.finite]
@@ -198,51 +195,14 @@ class Routes:
         settings = self.settings._replace(method="elimination") if self._chained else self.settings
         return NetworkPosterior(self._grounding, Conditions(), settings, trace)
 
-    @cached_property
-    def _collapsed(self) -> tuple[Problem, tuple[Law, ...]]:
-        """The problem with any hidden Gaussian chain or factors integrated out, and the law that gives them back."""
-        problem, laws = self.problem, tuple[Law, ...]()
-        normal = [law for law in problem.laws if law.variable and not law.variable.finite and law.distribution.normal]
-        exact = any(law.exact for law in problem.laws)
-        chain = exact or (problem.has_evidence and _is_chain(normal))
-        if self.settings.method in (None, "nuts") and (chain or _has_mixed_factors(problem, normal)):
-            from bayesrun.backends.gaussian.collapse import collapse
-
-            kept = {variable for variable in problem.variables if variable.role == "prior" and not chain}
-            with suppress(Declined):
-                rest, law = collapse(problem, self.settings.budget, kept)
-                if exact or (rest.variables and len(law.positions[0]) >= _WORTH_FILTERING):
-                    problem, laws = rest, (law,)
-        for law in problem.laws:
-            if law.exact:
-                law.log_density()  # refuses, and says why
-        return problem, laws
-
-    def _restored(self, update: Update) -> Update:
-        update.problem = update.problem._replace(laws=update.problem.laws + self._collapsed[1])
-        return update
-
-    @cached_property
-    def _update(self) -> Update:
-        from bayesrun.backends.conjugate import update as conjugate
-
-        problem = self._collapsed[0]
-        found = conjugate.update(problem, self.settings.budget)
-        left_over = found.problem._replace(conditions=()).has_evidence
-        if left_over and self.settings.method == "conjugate":
-            raise Declined(listing(found.reasons) if found.reasons else "the model is not conjugate")
-        return self._restored(conjugate.marginalise(problem, self.settings.budget) if left_over else found)
-
     def _posterior(self, route: str, reason: str, trace: Trace | None) -> Posterior:
         if trace is not None and route == "sampling":
-            from bayesrun.backends.sampling.run import describe
-
             why = (
                 "it was asked for"
                 if self.settings.method
-                else f"nothing exact applies: {listing([*self._update.reasons, reason])}"
+                else f"nothing exact applies: {listing([*self._rewrites.update.reasons, reason])}"
             )
-            trace.chose(self.settings.method or "nuts", why, "; ".join(describe(self._to_sample.problem)))
+            trace.chose(self.settings.method or "nuts", why, "; ".join(self._rewrites.prepared.describe()))
         if route not in self._made:
             try:
                 makers = {"integration": self._integrate, "sampling": self._sample}
@@ -280,9 +240,9 @@ class Routes:
 
     def _explain_integration(self, trace: Trace) -> None:
         rows = sum(law.summary.rows if law.summary else law.plate.size for law in self.problem.laws if law.observed)
-        if self._update.problem._replace(conditions=()).has_evidence:
-            why = f"{listing(self._update.reasons)}, but few enough dimensions remain to integrate over"
-            trace.chose("quadrature", why if self._update.reasons else "few enough dimensions remain to integrate over")
+        if self._rewrites.leave_evidence:
+            reasons, why = self._rewrites.update.reasons, "few enough dimensions remain to integrate over"
+            trace.chose("quadrature", f"{listing(reasons)}, but {why}" if reasons else why)
         elif rows:
             trace.chose(
                 self.settings.method or "conjugate",
@@ -295,29 +255,17 @@ class Routes:
     def _integrate(self) -> Posterior:
         from bayesrun.backends.integration.posterior import integrate
 
-        return integrate(self._update, self.settings)
-
-    @cached_property
-    def _to_sample(self) -> Update:
-        """A sampler that was asked for gets every variable, with many rows collapsed where they can be."""
-        from bayesrun.backends.conjugate.update import Update, marginalise
-
-        problem, method = self._collapsed[0], self.settings.method
-        if method is None:
-            return self._update
-        if method == "gibbs" or all(law.plate.size < _WORTH_COLLAPSING for law in problem.laws):
-            return self._restored(Update(problem))
-        return self._restored(marginalise(problem, self.settings.budget, keep=set(problem.variables)))
+        return integrate(self._rewrites.update, self.settings)
 
     def _sample(self) -> Posterior:
         from bayesrun.backends.sampling.run import sample
         from bayesrun.posteriors.draws import Draws
 
-        posterior = sample(self._to_sample.problem, self.settings)
+        posterior = sample(self._rewrites.prepared, self.settings)
         if isinstance(posterior, Draws):
             posterior.problem = self.problem
         return posterior
 
     def _steps(self, route: str, posterior: Posterior) -> list[str]:
-        before = self._to_sample.steps() if route == "sampling" else []
+        before = self._rewrites.to_sample.steps() if route == "sampling" else []
         return [*before, *posterior.steps()]

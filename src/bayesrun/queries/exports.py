@@ -130,4 +130,5 @@ def as_draws(context: Context) -> Any:
         quantities = {name: (array, value.labels) for (name, value), array in zip(values.items(), arrays, strict=True)}
         return to_datatree(posterior, quantities, context.settings)
 
+    context = context._replace(settings=context.settings._replace(bulky=frozenset(model.variables)))
     return context.ask([Array(where(value.mask, value.expr, math.nan), value.dims) for value in values.values()], ask)

@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import log_ndtr, logsumexp
 
 from bayesrun.backends.sampling.export import to_datatree, write_draws
-from bayesrun.backends.sampling.run import describe, sample
+from bayesrun.backends.sampling.run import Prepared, sample
 from bayesrun.errors import BayesError, Declined, InferenceError, WithheldError
 from bayesrun.limits import Budget
 from bayesrun.posteriors.base import Settings
@@ -29,7 +29,7 @@ REDUNDANT = "data y = [1.2, 0.3, 2.2]\nprior a, b ~ Flat()\nlikelihood y ~ Norma
 
 def means(text, *quantities, **settings):
     model = Lowered(text)
-    posterior = sample(model.problem, Settings(**settings))
+    posterior = sample(Prepared(model.problem), Settings(**settings))
     return [posterior.expectation(model[quantity]) for quantity in quantities]
 
 
@@ -45,7 +45,7 @@ def test_a_hierarchy_with_data_of_any_strength(se):
     weights, precision = np.exp(heights - logsumexp(heights)), 1 / (se**2 + tau[:, None] ** 2)
     mu = weights @ (precision @ Y / (1 / 25 + precision.sum(axis=1)))
     model = Lowered(SCHOOLS.format(Y.tolist(), se.tolist()))
-    posterior = sample(model.problem, Settings())
+    posterior = sample(Prepared(model.problem), Settings())
     assert agrees(posterior.expectation(model["log(tau)"]), weights @ np.log(tau))
     assert agrees(posterior.expectation(model["new"]), mu)
     assert agrees(posterior.log_evidence(), logsumexp(heights) + np.log(19 / 1499))
@@ -205,7 +205,7 @@ def test_the_seed_decides_and_the_threads_do_not():
 
 def test_variational_is_exact_for_a_normal_posterior():
     model = Lowered("prior a, b ~ Normal(0, sd = 1)\ndata y = 3\nlikelihood y ~ Normal(a + b, sd = 0.5)")
-    posterior = sample(model.problem, Settings("variational"))
+    posterior = sample(Prepared(model.problem), Settings("variational"))
     assert posterior.expectation(model["a"]).value == pytest.approx(3 / 2.25, abs=0.01)
     assert posterior.covariance(model["a"].expr, model["b"].expr).value == pytest.approx(-1 / 2.25, abs=0.01)
     assert posterior.log_evidence().value == pytest.approx(stats.norm.logpdf(3, scale=1.5), abs=1e-4)
@@ -219,7 +219,7 @@ def test_variational_moves_away_from_the_mode():
 
 
 def test_describe():
-    plan = " ".join(describe(Lowered(SCHOOLS.format(Y.tolist(), SE.tolist())).problem))
+    plan = " ".join(Prepared(Lowered(SCHOOLS.format(Y.tolist(), SE.tolist())).problem).describe())
     assert "10 unconstrained dimensions" in plan
     assert "Draw `new` forward" in plan
 
@@ -228,7 +228,7 @@ def test_draws_open_in_arviz(tmp_path):
     arviz = pytest.importorskip("arviz")
     model, settings = Lowered(SCHOOLS.format(Y.tolist(), SE.tolist())), Settings(draws=400)
     quantities = {"mu": (model["mu"], ()), "theta": (model["theta"], ("ABCDEFGH",))}
-    made = to_datatree(sample(model.problem, settings), quantities, settings)
+    made = to_datatree(sample(Prepared(model.problem), settings), quantities, settings)
     assert "theta[C]" in arviz.summary(arviz.from_datatree(made) if arviz.__version__ < "1" else made).index
     write_draws(made, tmp_path / "draws.nc")
     tree = arviz.from_netcdf(tmp_path / "draws.nc")

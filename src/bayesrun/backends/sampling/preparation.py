@@ -36,9 +36,13 @@ def space_for(problem: Problem, form: Form, window: int = FIRST_WINDOW, goal: Go
 def spaces(
     problem: Problem, form: Form, rng: np.random.Generator, goal: Goal = "sample", window: int = FIRST_WINDOW
 ) -> Iterator[tuple[Space, Floats]]:
+    return widening(space_for(problem, form, window, goal), rng, goal)
+
+
+def widening(space: Space, rng: np.random.Generator, goal: Goal = "sample") -> Iterator[tuple[Space, Floats]]:
     """A space and scattered positions in it. Each one after the first sums unbounded counts over more values."""
     while True:
-        space = space_for(problem, form, window, goal)
+        window = space.window
         count = (15 if space.cost < 1e5 else 9 if space.cost < 1e6 else 4) * (1 if goal == "sample" else 2)
         guesses = scatter(space, count, rng)
         if len(guesses):
@@ -49,7 +53,7 @@ def spaces(
             variable = space.cut[0].variable
             message = f"`{variable.name}` is a count that may be above {window:,}, which is too many values to sum over"
             raise Declined(message, variable.span, "bound it with `upper =`, or make it continuous")
-        window *= 4
+        space = space_for(space.problem, space.form, 4 * window, goal)
 
 
 def fits_window(space: Space, positions: Floats, rng: np.random.Generator) -> bool:

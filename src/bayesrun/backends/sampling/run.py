@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from bayesrun.backends.sampling.ancestry import split
 from bayesrun.backends.sampling.causes import withheld
 from bayesrun.backends.sampling.chains import Chains, converged
 from bayesrun.backends.sampling.completion import Completion
-from bayesrun.backends.sampling.preparation import fits_window, generator, misuses, space_for, spaces
+from bayesrun.backends.sampling.preparation import fits_window, generator, misuses, space_for, widening
 from bayesrun.backends.sampling.search.starts import CHAINS, Start, find_start
 from bayesrun.backends.sampling.space.space import Space
 from bayesrun.backends.sampling.summation.thresholds import by_intervals
@@ -24,14 +25,32 @@ from bayesrun.posteriors.draws import Batch, Draws
 _USUAL_DRAWS, _MOST_DRAWS = 4000, 1 << 20
 
 
-def sample(problem: Problem, settings: Settings) -> Posterior:
+class Prepared:
+    """The part of the work that runs with any seed can share: above all, the compiled density."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    @cached_property
+    def parts(self) -> tuple[Space, tuple[Law, ...]]:
+        """What is sampled, and the laws that are drawn forward from it."""
+        core, descendants = split(self.problem)
+        core, within = by_intervals(core)
+        return space_for(core, "whitened"), (*within, *descendants)
+
+    def describe(self) -> list[str]:
+        """What `sample` would do."""
+        return _plan(*self.parts)
+
+
+def sample(prepared: Prepared, settings: Settings) -> Posterior:
     if settings.method == "gibbs":
         from bayesrun.backends.sampling.gibbs import gibbs
 
-        return gibbs(problem, settings)
-    core, descendants = _reduced(problem)
+        return gibbs(prepared.problem, settings)
+    first, descendants = prepared.parts
     rng = generator(settings.seed, "starts")
-    for space, guesses in spaces(core, "whitened", rng):
+    for space, guesses in widening(first, rng):
         start = find_start(space, guesses, rng, settings.budget)
         if not fits_window(start.space, start.positions, rng):
             continue
@@ -46,18 +65,6 @@ def sample(problem: Problem, settings: Settings) -> Posterior:
         ):
             break
     return Sampled(chains, descendants)
-
-
-def describe(problem: Problem) -> list[str]:
-    """What `sample` would do."""
-    core, descendants = _reduced(problem)
-    return _plan(space_for(core, "whitened"), descendants)
-
-
-def _reduced(problem: Problem) -> tuple[Problem, tuple[Law, ...]]:
-    core, descendants = split(problem)
-    core, within = by_intervals(core)
-    return core, (*within, *descendants)
 
 
 class Sampled(Draws):
