@@ -3,19 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+from bayesrun.output.blocks import Grid
 from bayesrun.output.numbers import number, with_error
 from bayesrun.queries.question import Result
 
 _MOST_RECORDS, _MOST_RULES = 20, 64
-
-
-class Grid(NamedTuple):
-    """The first row is the header. `aligned` has `<` or `>` for each column."""
-
-    rows: list[list[str]]
-    aligned: str
 
 
 def _rest(count: int, shown: int, what: str) -> Iterator[str]:

@@ -14,7 +14,7 @@ from bayesrun.errors import BayesError
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from bayesrun.output.text import Line
+    from bayesrun.output.blocks import Line
     from bayesrun.queries.answer import Answer
 
 _PATIENCE = 0.5  # seconds before a progress bar appears
@@ -120,7 +120,7 @@ class TextReport(Report):
         self._blank_line_due = False
 
     def _print(self, lines: Sequence[Line], stream: TextIO) -> None:
-        from bayesrun.output.text import printable
+        from bayesrun.output.blocks import printable
 
         self._clear_progress()
         lines = [[], *lines] if self._blank_line_due else lines

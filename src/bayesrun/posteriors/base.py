@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from bayesrun.model.variables import Element, finite_index
 
 if TYPE_CHECKING:
     from bayesrun.algebra.evaluate import Values
-    from bayesrun.algebra.graph import Array, Expr
+    from bayesrun.algebra.graph import Array, Expr, Variable
 
 # From the most exact to the least: an answer put together by several is reported under the last.
 EXACT = (
@@ -24,16 +25,24 @@ EXACT = (
 )
 MONTE_CARLO = ("forward", "rejection", "likelihood_weighting", "importance", "gibbs", "nuts")
 METHODS = (*EXACT, *MONTE_CARLO, "loopy", "variational")
+MOST_INTEGRATED = 4  # elements of an array whose whole distributions are found by quadrature over evidence
+# Set while pictures are made. No chains are started and no draws added then, so that no later answer changes.
+reusing = ContextVar("reusing", default=False)
 
 
 class Settings(NamedTuple):
-    """How one query is to be answered. With no `method` the planner chooses; with no `draws` the checks do."""
+    """How one query is to be answered. With no `method` the planner chooses; with no `draws` the checks do.
+
+    `bulky` are variables of which the query wants more than quadrature can give. Where one of them needs Markov
+    chains, the rest of its problem is read from those too.
+    """
 
     method: str | None = None
     draws: int | None = None
     seed: int = 1
     unchecked: bool = False
     budget: Budget = Budget()
+    bulky: frozenset[Variable] = frozenset()
 
 
 class Estimate(NamedTuple):

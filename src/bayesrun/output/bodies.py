@@ -1,0 +1,201 @@
+"""What each kind of answer says, as blocks."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from bayesrun.output.blocks import QUIET, Block, Grid, Words, sentence
+from bayesrun.output.numbers import number, probability, with_error
+from bayesrun.posteriors.base import MONTE_CARLO, Form
+from bayesrun.queries.answer import Answer
+from bayesrun.queries.question import Result
+
+_MOST_ROWS, _LONGEST_FORM = 20, 320
+
+
+def title(answer: Answer) -> str:
+    return f"{answer.name} = {answer.query}" if answer.name else answer.query
+
+
+def standing(answer: Answer) -> str:
+    """The method, and how far to trust it."""
+    trust = "exact" if answer.exact else "Monte Carlo" if answer.method in MONTE_CARLO else "approximate"
+    return f"{answer.method}, {trust}" if answer.method != "graph" or answer.result.kind != "numbers" else trust
+
+
+def blocks(answer: Answer, written_to: str | None = None) -> list[Block]:
+    result = answer.result
+    return [sentence(f"{result.detail:,} rows written to {written_to}")] if written_to else _BODIES[result.kind](result)
+
+
+def _inline(value: Any, error: Any = None) -> str:
+    if isinstance(value, list):
+        errors = error if isinstance(error, list) and len(error) == len(value) else [None] * len(value)
+        return f"[{', '.join(map(_inline, value, errors))}]"
+    if isinstance(value, dict):
+        return ", ".join(f"{key}: {_inline(item)}" for key, item in value.items())
+    return with_error(value, error)
+
+
+def _numbers(result: Result) -> list[Block]:
+    value, error = result.value, result.mcse
+    if not isinstance(value, list) or not value:
+        return [sentence(_inline(value, error))]
+    errors = error if isinstance(error, list) else [None] * len(value)
+    if not isinstance(value[0], list):
+        finite = [item for item in value if isinstance(item, float)]
+        spread = max(finite) - min(finite) if len(value) == len(finite) == 2 else None
+        cells = [with_error(item, own, spread) for item, own in zip(value, errors, strict=True)]
+        cells[0], cells[-1] = "[" + cells[0], ("[" if len(cells) == 1 else "") + cells[-1] + "]"
+        return [Words(cells)]
+    rows = [list(map(_inline, row, own or [None] * len(row))) for row, own in zip(value, errors, strict=True)]
+    return [Grid(rows, ">" * len(rows[0]), header=False)] if rows[0] else [sentence(_inline(value))]
+
+
+def table_cells(value: Any, error: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
+    if not isinstance(value, dict):
+        yield keys, value, error
+        return
+    for key, item in value.items():
+        yield from table_cells(item, error.get(key) if isinstance(error, dict) else None, (*keys, key))
+
+
+def _probabilities(value: Any, error: Any, names: Sequence[str] = ()) -> list[Block]:
+    """A row for each cell. A state that repeats the one above it is left blank."""
+    rows, shares, above = [], [], tuple[str, ...]()
+    for keys, share, own in table_cells(value, error):
+        same = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(keys, above, strict=False)))
+        rows.append([*[""] * same, *keys[same:], probability(share, own)])
+        shares.append(share)
+        above = keys
+    header = [[*names, ""]] if len(names) > 1 else []
+    return [Grid([*header, *rows], "<" * (len(above) + 1), bool(header), shares=shares)]
+
+
+def _table(result: Result) -> list[Block]:
+    value, names = result.value, result.detail[0]
+    if len(value) <= 2 * _MOST_ROWS or result.mcse or 0 not in value.values():
+        return _probabilities(value, result.mcse, names)
+    possible = {state: share for state, share in value.items() if share}
+    return [*_probabilities(possible, None), sentence("every other value has probability 0", QUIET)]
+
+
+def _form(form: Form, summaries: Iterable[dict[str, Any]]) -> str:
+    """Six digits, or as many as it takes to place each quantity to a thousandth of its interval."""
+    from bayesrun.posteriors.forms import source
+
+    ends = (own["interval"] for own in summaries if all(isinstance(end, float) for end in own["interval"]))
+    ratios = [max(abs(low), abs(high)) / (high - low) for low, high in ends if high > low]
+    return source(form, min(17, max(6, 4 + math.ceil(math.log10(max(ratios, default=1))))))
+
+
+def _form_in(value: dict[str, Any]) -> str:
+    if not value["family"]:
+        return ""
+    parameters = {name: np.array(own, dtype=np.float64) for name, own in value["parameters"].items()}
+    return _form(Form(value["family"], parameters), [value])
+
+
+def _statistics(value: dict[str, Any], error: Any) -> list[str]:
+    error = error if isinstance(error, dict) else {}
+    low, high = value["interval"]
+    spread = high - low if isinstance(low, float) and isinstance(high, float) else None
+    ends = (
+        number(end, own, spread)
+        for end, own in zip(value["interval"], error.get("interval", (None, None)), strict=True)
+    )
+    return [
+        with_error(value["mean"], error.get("mean"), spread),
+        number(value["sd"], error.get("sd")),
+        number(value["median"], error.get("median"), spread),
+        *ends,
+    ]
+
+
+def _summary(result: Result) -> list[Block]:
+    mean, sd, median, low, high = _statistics(result.value, result.mcse)
+    labelled = (("mean", mean), ("sd", sd), ("median", median), ("95% interval", f"[{low}, {high}]"))
+    figures = [
+        piece
+        for at, (label, text) in enumerate(labelled)
+        for piece in ((" " * (3 if at else 2) + label + " ", QUIET), (text, ""))
+    ]
+    form = _form_in(result.value)
+    return [*([sentence(form)] if form else []), figures]
+
+
+def _several(result: Result) -> list[Block]:
+    errors = result.mcse if isinstance(result.mcse, dict) else {}
+    entries = {
+        name: own for name, own in result.value.items() if name != "joint" or not isinstance(result.detail, Form)
+    }
+    summaries = {
+        name: own for name, own in entries.items() if isinstance(own, dict) and isinstance(own.get("interval"), list)
+    }
+    tables = {name: own for name, own in entries.items() if isinstance(own, dict) and name not in summaries}
+    single = [[name, with_error(own, errors.get(name))] for name, own in entries.items() if not isinstance(own, dict)]
+    lines: list[Block] = []
+    if summaries:
+        rows = [[name, *_statistics(own, errors.get(name)), _form_in(own)] for name, own in summaries.items()]
+        lines.append(Grid([["", "mean", "sd", "median", "2.5%", "97.5%", ""], *rows], "<>>>>><"))
+    if isinstance(result.detail, Form) and len(text := _form(result.detail, summaries.values())) < _LONGEST_FORM:
+        lines.append([("  jointly ", QUIET), (text, "")])
+    lines += _probabilities(tables, errors) if tables else []
+    return [*lines, *([Grid(single, "<>", header=False)] if single else [])] or [sentence("every variable is observed")]
+
+
+def _assignment(result: Result) -> list[Block]:
+    value, errors = result.value, result.mcse or {}
+    chance = (
+        with_error(value["probability"], errors.get("probability"))
+        if value["probability"]
+        else f"exp({number(value['log_probability'])})"
+    )
+    states = [Grid(list(value["assignment"].items()), "<<", header=False)] if value["assignment"] else []
+    return [*states, [("  probability ", QUIET), (chance, "")]]
+
+
+def _rows(result: Result) -> list[Block]:
+    value = result.value
+    if isinstance(value, dict):
+        header = list(value)
+        rows = [list(map(number, row)) for row in itertools.islice(zip(*value.values(), strict=True), _MOST_ROWS)]
+    else:
+        cells = [{", ".join(keys): own for keys, own, _ in table_cells(row, None)} for row in value[:_MOST_ROWS]]
+        header = list(
+            dict.fromkeys(key for row, own in zip(cells, value, strict=False) if own is not None for key in row)
+        ) or [""]
+        rows = [[_inline(row.get(key)) for key in header] for row in cells]
+    numbered = [["row", *header], *([str(at), *row] for at, row in enumerate(rows, 1))]
+    more = result.detail - len(rows)
+    rest = [sentence(f"and {more:,} more rows; --output FILE writes them all", QUIET)] if more else []
+    return [Grid(numbered, ">" + "<" * len(header), styles=[QUIET]), *rest]
+
+
+def _analysis(result: Result) -> list[Block]:
+    from bayesrun.output.analysis import BLOCKS
+
+    return [Words(block.split(" "), " ") if isinstance(block, str) else block for block in BLOCKS[result.kind](result)]
+
+
+_BODIES: dict[str, Callable[[Result], list[Block]]] = {
+    "numbers": _numbers,
+    "table": _table,
+    "summary": _summary,
+    "several": _several,
+    "assignment": _assignment,
+    "rows": _rows,
+    "names": lambda result: [Words(result.value or ["there is no such set" if result.value is None else "none"])],
+    "edges": lambda result: [sentence(" -> ".join(pair)) for pair in result.value] or [sentence("none")],
+    **dict.fromkeys(("policy", "records", "estimates"), _analysis),
+    "lines": lambda result: [sentence(line) for line in result.value or ["none"]],
+    "plain": lambda result: [
+        sentence(_inline(result.value)),
+        *([sentence(result.detail, QUIET)] if result.detail else []),
+    ],
+}
