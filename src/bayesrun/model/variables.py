@@ -50,6 +50,33 @@ def element_names(name: str, domain: tuple[Labels, ...]) -> list[str]:
     return [f"{name}[{', '.join(index)}]" for index in itertools.product(*written)]
 
 
+class ElementNames(Sequence[str]):
+    """The names of the elements at some positions, or of all, made only when they are wanted."""
+
+    def __init__(self, name: str, domain: tuple[Labels, ...], positions: Positions | None = None) -> None:
+        self._name, self._domain, self._positions = name, domain, positions
+
+    def __len__(self) -> int:
+        return math.prod(map(len, self._domain)) if self._positions is None else len(self._positions)
+
+    def __getitem__(self, at: Any) -> Any:
+        """Also at an array of places."""
+        if isinstance(at, slice):
+            return self if len(places := range(len(self))[at]) == len(self) and places.step == 1 else self[[*places]]
+        if np.ndim(at):
+            at = np.asarray(at, np.intp)
+            return ElementNames(self._name, self._domain, at if self._positions is None else self._positions[at])
+        position = range(len(self))[at] if self._positions is None else int(self._positions[at])
+        return element_name(self._name, self._domain, position)
+
+    def __iter__(self) -> Iterator[str]:
+        if self._positions is None:
+            return iter(element_names(self._name, self._domain))
+        if 20 * len(self) < math.prod(map(len, self._domain)):
+            return (element_name(self._name, self._domain, at) for at in self._positions.tolist())
+        return map(element_names(self._name, self._domain).__getitem__, self._positions.tolist())
+
+
 class Range(NamedTuple):
     """Bounds on a quantity, and whether it takes whole numbers only."""
 
@@ -133,6 +160,14 @@ class Run(Sequence[Element]):
 
     def __init__(self, variable: RandomVariable, positions: Positions) -> None:
         self.variable, self.positions = variable, positions
+
+    @cached_property
+    def arrays(self) -> tuple[Array, ...]:
+        return tuple(reading(self))
+
+    @cached_property
+    def names(self) -> ElementNames:
+        return ElementNames(self.variable.name, self.variable.domain, self.positions)
 
     def __len__(self) -> int:
         return len(self.positions)

@@ -12,6 +12,7 @@ from bayesrun.algebra.operations import Floats
 from bayesrun.distributions.base import ROUNDING
 from bayesrun.posteriors.base import Estimate
 from bayesrun.posteriors.exact import Exact
+from bayesrun.posteriors.marginals import Marginals
 
 
 class Finite(Exact):
@@ -105,3 +106,25 @@ class Finite(Exact):
         error = np.sqrt(p * (1 - p) / self._draws)
         low, high = (exact(np.clip(p + shift, 0, 1)).value for shift in (-error, error))
         return exact(p)._replace(mcse=(high - low) / 2)
+
+
+class Finites(Marginals):
+    """A row of probabilities for each number. The values may have one row for all."""
+
+    def __init__(self, values: Floats, probabilities: Floats, method: str) -> None:
+        self._values, self._probabilities, self.method = values, probabilities, method
+
+    def __len__(self) -> int:
+        return len(self._probabilities)
+
+    def one(self, at: int) -> Finite:
+        return Finite(self._values[at if len(self._values) > 1 else 0], self._probabilities[at], self.method)
+
+    def summaries(self, chances: Floats) -> Floats:
+        # With the values down the columns, every sum is of whole rows.
+        order = np.argsort(self._values, axis=1, kind="stable")
+        values, masses = (np.take_along_axis(own, order, 1).T.copy() for own in (self._values, self._probabilities))
+        mean, below = (values * masses).sum(axis=0), np.cumsum(masses, axis=0)
+        sd = np.sqrt(((values - mean) ** 2 * masses).sum(axis=0))
+        places = [(below < chance * (1 - ROUNDING)).sum(axis=0) for chance in chances]
+        return np.column_stack([mean, sd, *np.take_along_axis(values, np.array(places), 0)])

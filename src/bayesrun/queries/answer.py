@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
+import numpy as np
+
 from bayesrun.backends.trace import Trace
 from bayesrun.errors import did_you_mean
 from bayesrun.posteriors.base import EXACT, Form, Marginal
+from bayesrun.queries.packed import Packed
 from bayesrun.queries.question import Result
 from bayesrun.syntax import nodes as ast
 
@@ -67,8 +70,24 @@ class Answer:
         form = detail.form if isinstance(detail, Marginal) else detail
         return frozen(form) if isinstance(form, Form) else None
 
+    def to_numpy(self) -> np.ndarray:
+        """The answer as a read-only array, with NaN for NA. For a long array this is far quicker than `value`.
+
+        Numbers and tables keep their shape. Answers about several elements have a row for each, in the order of
+        `value`: the probability of each state, or the mean, sd, median and the ends of the 95% interval. `map` and
+        `mpe` give the position of each element's state among its states, counted from 0.
+        """
+        try:
+            if self.result.kind not in ("numbers", "table", "summary", "several", "assignment"):
+                raise ValueError
+            array = self.result.numbers.view()
+        except ValueError:
+            raise TypeError(f"the answer to {self.query} is not one array of numbers; see its `value`") from None
+        array.flags.writeable = False  # later answers may share it
+        return array
+
     def __float__(self) -> float:
-        if self.result.kind != "numbers" or isinstance(self.value, list):
+        if self.result.kind != "numbers" or isinstance(self.result.content, list | Packed):
             raise TypeError(f"the answer to {self.query} is not a single number; see its `value`")
         return float("nan" if self.value is None else self.value)
 
@@ -78,7 +97,7 @@ class Answer:
         return Answer, (self._node, self.result._replace(detail=kept), self.trace)
 
     def __repr__(self) -> str:
-        text = repr(self.value)
+        text = repr(self.result.abridged(200, 200)[0].value)
         return f"<Answer {self.query} = {text if len(text) <= 200 else text[:200] + '...'} ({self.method})>"
 
     def to_json(self) -> dict[str, Any]:

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from bayesrun.algebra.evaluate import evaluate
-from bayesrun.algebra.graph import Array
+from bayesrun.algebra.graph import Array, Positions
+from bayesrun.algebra.operations import Floats
 from bayesrun.errors import ModelError, located
-from bayesrun.model.conditions import Conditions, plain_elements, plain_read
+from bayesrun.model.conditions import Conditions, plain_elements
 from bayesrun.model.inputs import Cells
 from bayesrun.model.series import Series
-from bayesrun.model.values import Value, known_count
-from bayesrun.model.variables import Element, RandomVariable, Run, element_names, reading
+from bayesrun.model.values import known_count
+from bayesrun.model.variables import Element, RandomVariable, Run, reading
 from bayesrun.model.written import arguments
 from bayesrun.posteriors.base import EXACT, Estimate, Posterior
+from bayesrun.queries.packed import Assignment
 from bayesrun.queries.question import Context, Question, Result, Rows, plain
+from bayesrun.queries.runs import long_run, unknown_part
 from bayesrun.queries.scope import QueryScope
 from bayesrun.syntax import nodes as ast
 
-_LONG_PATH = 500
 _DRAWS_AT_ONCE = 1 << 22  # numbers
 
 
@@ -37,8 +39,8 @@ def _likeliest(scope: QueryScope, node: ast.Call) -> Question:
             raise ModelError(
                 "`map` needs the variables whose states are wanted", hint="as in `map(A, B)`; for all, use `mpe()`"
             )
-        if len(node.arguments) == 1 and (path := _long_path(scope.value(node.arguments[0]))):
-            return scope.finish(Question(partial(_likeliest_path, path), None, tuple(reading(path))), (), node.given)
+        if len(node.arguments) == 1 and (path := long_run(scope.value(node.arguments[0]))):
+            return scope.finish(Question(partial(_likeliest_path, path), None, path.arrays), (), node.given)
         elements = list(dict.fromkeys(place for argument in node.arguments for place in _elements(scope, argument)))
     if not elements:
         raise ModelError(
@@ -59,41 +61,48 @@ def _likeliest(scope: QueryScope, node: ast.Call) -> Question:
         held = {place: state + place[0].lowest for place, state in zip(wanted, states, strict=True)}
         if not everything:
             held = {place: held[place] if place in held else known[place] for place in elements}
-        assignment = {names[place]: place[0].outcomes[int(value - place[0].lowest)] for place, value in held.items()}
-        return _result(assignment, log, held)
+        positions = [int(value - place[0].lowest) for place, value in held.items()]
+        return _result([names[place] for place in held], [place[0].outcomes for place in held], positions, log, held)
 
     return scope.finish(Question(run, None, () if everything else tuple(reading(elements))), (), node.given)
 
 
-def _result(assignment: dict[str, str], log: Estimate, held: Mapping[Element, float]) -> Result:
-    chance = math.exp(log.value)
-    value = {"assignment": assignment, "probability": chance, "log_probability": float(log.value)}
-    errors = None if log.mcse is None else {"probability": plain(log.mcse * chance), "log_probability": plain(log.mcse)}
-    return Result(value, log.method, "assignment", errors, log.notes, Conditions(held))
+def _result(
+    names: Sequence[str],
+    states: Sequence[tuple[str, ...]],
+    positions: Any,
+    log: Estimate,
+    held: Mapping[Element, float],
+) -> Result:
+    errors = None
+    if log.mcse is not None:
+        errors = {"probability": plain(log.mcse * math.exp(log.value)), "log_probability": plain(log.mcse)}
+    content = Assignment(names, states, positions, log.value)
+    return Result(content, log.method, "assignment", errors, log.notes, Conditions(held))
 
 
-def _long_path(value: Value) -> Run | None:
-    """The elements of a value that is a long part of one discrete node, in order."""
-    read = plain_read(value) if math.prod(value.shape) > _LONG_PATH else None
-    if read is None or not read[0].finite or read[0].role == "predictive":
-        return None
-    positions = read[1][value.present().ravel() == 1]
-    return Run(read[0], positions) if (positions[1:] > positions[:-1]).all() else None
+class _Path(Series):
+    """A long assignment as findings, should it be used as a condition."""
+
+    def __init__(self, run: Run, positions: Positions) -> None:
+        self._run, self._positions = run, positions
+
+    @cached_property
+    def arrays(self) -> dict[RandomVariable, Floats]:  # type: ignore[override]
+        held = np.full(self._run.variable.size, np.nan)
+        held[self._run.positions] = self._positions + self._run.variable.lowest
+        return {self._run.variable: held}
 
 
 def _likeliest_path(path: Run, context: Context) -> Result:
     """As for any `map`, but in arrays."""
-    variable, conditions = path.variable, context.whole().conditions
-    held = np.full(variable.size, np.nan)
-    for known in conditions.findings, conditions.interventions:
-        held[path.positions] = np.fmax(held, Series.of(known).arrays.get(variable, held))[path.positions]
-    wanted = Run(variable, path.positions[np.isnan(held[path.positions])])
-    states, log = context.ask(reading(wanted), lambda posterior, _: posterior.likeliest(wanted))
-    held[wanted.positions] = np.add(states, variable.lowest)
-    names = element_names(variable.name, variable.domain)
-    names = names if len(path) == len(names) else [names[at] for at in path.positions.tolist()]
-    outcomes = np.array(variable.outcomes, object)[(held[path.positions] - variable.lowest).astype(np.intp)]
-    return _result(dict(zip(names, outcomes.tolist(), strict=True)), log, Series({variable: held}))
+    wanted, known = unknown_part(path, context.whole().conditions)
+    states, log = context.ask(wanted.arrays, lambda posterior, _: posterior.likeliest(wanted))
+    positions = np.asarray(states, np.intp)
+    if known is not None:
+        known[known < 0] = positions
+        positions = known
+    return _result(path.names, [path.variable.outcomes], positions, log, _Path(path, positions))
 
 
 def _elements(scope: QueryScope, node: ast.Expression) -> list[Element]:

@@ -233,7 +233,7 @@ def _estimate(scope: QueryScope, node: ast.Call) -> Question:
 
 def _labelled(result: Result, labels: Sequence[str]) -> Result:
     shares = {name: {"p": dict(zip_longest(labels, own["p"], fillvalue=0.0))} for name, own in result.value.items()}
-    return result._replace(value=shares)
+    return result._replace(content=shares)
 
 
 QUERIES = {"estimate": _estimate}

@@ -5,23 +5,28 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesrun.algebra.arrays import element, unravel
+from bayesrun.algebra.build import ONE
 from bayesrun.algebra.graph import Array
+from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.backends.trace import Planned
-from bayesrun.errors import HeavyTailError, InferenceError, ModelError
-from bayesrun.model.conditions import plain_elements
+from bayesrun.errors import InferenceError, ModelError
+from bayesrun.model.conditions import plain_elements, plain_read
 from bayesrun.model.model import Model
 from bayesrun.model.values import Value, as_text, from_variable
-from bayesrun.model.variables import Element, RandomVariable, element_names, finite_index, reading
-from bayesrun.posteriors.base import Estimate, Form, Marginal, Posterior
+from bayesrun.model.variables import Element, ElementNames, RandomVariable, Run, finite_index, reading
+from bayesrun.posteriors.base import MOST_INTEGRATED, Estimate, Marginal, Posterior
+from bayesrun.posteriors.marginals import Marginals
+from bayesrun.queries.packed import Summaries, Tables, form_value, summarised
 from bayesrun.queries.probability import is_event, table_question
-from bayesrun.queries.question import Context, Question, Result, RowAnswers, least_exact, plain
+from bayesrun.queries.question import Context, Question, Result, RowAnswers, least_exact
+from bayesrun.queries.runs import long_run, unknown_part
 from bayesrun.queries.scope import QueryScope, is_random
 from bayesrun.syntax import nodes as ast
 
@@ -56,9 +61,11 @@ def _prior(scope: QueryScope, node: ast.Call) -> Question:
     return Question(lambda context: inner.run(before(context)), inner.shape, inner.targets)
 
 
-def names_of(node: ast.Expression, value: Value) -> list[str]:
+def names_of(node: ast.Expression, value: Value) -> Sequence[str]:
     """What each element of a quantity is called: by its own name, if it is simply part of a variable."""
     if isinstance(node, ast.Index):
+        if read := plain_read(value):
+            return Run(*read).names
         places = plain_elements(value)
         if all(places):
             return [place[0].element_name(place[1]) for place in places if place]
@@ -66,21 +73,26 @@ def names_of(node: ast.Expression, value: Value) -> list[str]:
 
     text = node.name if isinstance(node, ast.Name) else to_source(node)
     bracketed = value.dims and isinstance(node, ast.Binary | ast.Unary | ast.Comparison | ast.Conditional)
-    return element_names(f"({text})" if bracketed else text, value.labels)
+    return ElementNames(f"({text})" if bracketed else text, value.labels)
 
 
 class _Quantity(NamedTuple):
     """The elements of a value that exist, as one flat array."""
 
-    names: list[str]
+    names: Sequence[str]
     value: Value
     flat: Array
 
     @classmethod
-    def of(cls, names: list[str], value: Value, wanted: np.ndarray | None = None) -> _Quantity:
-        wanted = np.flatnonzero(value.present()) if wanted is None else wanted
-        axis, indices = unravel(value.dims, None if len(wanted) == len(names) else wanted)
-        return cls([names[at] for at in wanted.tolist()], value, Array(substitute(value.expr, indices), (axis,)))
+    def of(cls, names: Sequence[str], value: Value, wanted: np.ndarray | None = None) -> _Quantity:
+        if wanted is None and value.mask is not ONE:
+            wanted = np.flatnonzero(value.present())
+        if wanted is None or len(wanted) == len(names):
+            wanted = None
+        else:
+            names = names[wanted] if isinstance(names, ElementNames) else [names[at] for at in wanted.tolist()]
+        axis, indices = unravel(value.dims, wanted)
+        return cls(names, value, Array(substitute(value.expr, indices), (axis,)))
 
 
 def posterior_of(
@@ -95,6 +107,8 @@ def posterior_of(
         return Question(lambda context: context.ask([value.array], _one_summary), None, (value.array,))
     parts = [_Quantity.of(names_of(node, value), as_text(value) if as_tables else value) for node, value in quantities]
     targets = tuple(part.flat for part in parts)
+    if not others and (run := long_run(value)) and parts[0].value.states == run.variable.outcomes:
+        return _long_tables(run, parts[0].names, targets)
     if all(part.value.states and not is_event(part.value) for part in parts):
         places = [(place, part.value.states) for part in parts for place in plain_elements(Value(*part.flat))]
         if all(place and place[0].states == states for place, states in places):
@@ -102,6 +116,33 @@ def posterior_of(
             tables = _Tables({place: name for name, (place, _) in named if place})
             return tables.question(targets)
     return Question(lambda context: _several(context, parts), None, targets)
+
+
+def _long_tables(run: Run, names: Sequence[str], targets: tuple[Array, ...]) -> Question:
+    """As `_Tables`, but in arrays."""
+    states = run.variable.outcomes
+
+    def answer(context: Context) -> Result:
+        wanted, known = unknown_part(run, context.whole().conditions)
+        found = Estimate(np.empty(0), "graph")
+        if wanted:
+            found = context.ask(wanted.arrays, lambda posterior, _: posterior.state_tables(wanted))
+
+        def arranged(entries: Floats, certain: float) -> Tables:
+            rows = entries.reshape(-1, len(states))
+            if known is not None:
+                whole = certain * (known[:, None] == np.arange(len(states)))
+                whole[known < 0] = rows
+                rows = whole
+            return Tables(names, states, rows)
+
+        errors = None if found.mcse is None else arranged(found.mcse, 0.0).value
+        return Result(arranged(found.value, 1.0), found.method, "several", errors, found.notes)
+
+    if not run.variable.states:
+        return Question(answer, None, targets)
+    each = cache(lambda: _Tables(dict(zip(run, names, strict=True))))
+    return Question(answer, None, targets, lambda *rows: each().for_rows(*rows), lambda: each().headings())
 
 
 def _everything(model: Model) -> Question:
@@ -125,7 +166,7 @@ def _everything(model: Model) -> Question:
 
 def _unobserved(model: Model, variable: RandomVariable, known: Any) -> _Quantity:
     wanted = np.array([place[1] for place in model.elements_of(variable) if place not in known], np.intp)
-    return _Quantity.of(element_names(variable.name, variable.domain), from_variable(variable), wanted)
+    return _Quantity.of(ElementNames(variable.name, variable.domain), from_variable(variable), wanted)
 
 
 class _Tables:
@@ -163,7 +204,7 @@ class _Tables:
             chances = [float(at == known[place]) for place in certain for at in range(len(variable.outcomes))]
             results.append(self._result(certain, Estimate(np.array(chances), "graph")))
         whole = joined(results)
-        return whole._replace(value={self.names[place]: whole.value[self.names[place]] for place in elements})
+        return whole._replace(content={self.names[place]: whole.value[self.names[place]] for place in elements})
 
     def for_rows(self, context: Context, columns: Sequence[Element]) -> RowAnswers | None:
         elements = list(self.names)
@@ -186,6 +227,8 @@ def _by_variable(elements: Sequence[Element]) -> list[list[Element]]:
 
 
 def joined(results: Sequence[Result]) -> Result:
+    if len(results) == 1:
+        return results[0]
     errors = {name: error for result in results for name, error in (result.mcse or {}).items()}
     return Result(
         {name: value for result in results for name, value in result.value.items()},
@@ -197,7 +240,7 @@ def joined(results: Sequence[Result]) -> Result:
     )
 
 
-def each_of(context: Context, names: list[str], value: Value, wanted: np.ndarray) -> Result:
+def each_of(context: Context, names: Sequence[str], value: Value, wanted: np.ndarray) -> Result:
     """The distribution of each of some places of a value."""
     part = _Quantity.of(names, value, wanted)
     return context.ask([part.flat], lambda posterior, xs: _each(posterior, part, xs[0]))
@@ -211,6 +254,10 @@ def _several(context: Context, parts: Sequence[_Quantity]) -> Result:
                 [part.flat for part in parts],
                 lambda posterior, xs: joined(list(map(partial(_each, posterior), parts, xs))),
             )
+    if not context.whole().conditions:
+        reads = (plain_read(Value(*part.flat)) for part in parts if not part.value.states)
+        bulky = frozenset(read[0] for read in reads if read and len(read[1]) > MOST_INTEGRATED)
+        context = context._replace(settings=context.settings._replace(bulky=bulky))
     for part in parts:
         try:
             results.append(context.ask([part.flat], lambda posterior, xs: _each(posterior, part, xs[0])))  # noqa: B023
@@ -225,14 +272,17 @@ def _several(context: Context, parts: Sequence[_Quantity]) -> Result:
             [part.value.array for part in parts], lambda posterior, xs: posterior.joint_form(xs)
         )
         if joint is not None:
-            return whole._replace(value={**whole.value, "joint": form_value(joint)}, detail=joint)
+            return whole._replace(content={**whole.value, "joint": form_value(joint)}, detail=joint)
     return whole
 
 
 def _each(posterior: Posterior, part: _Quantity, flat: Array) -> Result:
     states = part.value.states
     if states is None:
-        results = [summary(marginal) for marginal in posterior.marginals(flat)]
+        marginals = posterior.marginals(flat)
+        if isinstance(marginals, Marginals):
+            return Result(Summaries(part.names, marginals), marginals.method, "several")
+        results = list(map(summary, marginals))
     else:
         tables = (posterior.table([element(flat, at)], [len(states)]) for at in range(len(part.names)))
 
@@ -252,38 +302,12 @@ def _each(posterior: Posterior, part: _Quantity, flat: Array) -> Result:
     )
 
 
-def form_value(form: Form | None) -> dict[str, Any]:
-    if form is None:
-        return {"family": None, "parameters": None}
-    return {"family": form.family, "parameters": {name: plain(value) for name, value in form.parameters.items()}}
-
-
 def _one_summary(posterior: Posterior, xs: Sequence[Array]) -> Result:
     return summary(posterior.marginal(xs[0].expr))
 
 
-_POINTS = np.array([0.5, 0.025, 0.975])
-
-
 def summary(marginal: Marginal) -> Result:
-    """A moment that draws cannot vouch for is left out, since the quantiles still stand."""
-    points = marginal.quantile(_POINTS)
-    moments = []
-    for moment in (marginal.mean, marginal.sd):
-        try:
-            moments.append(moment())
-        except HeavyTailError as withheld:
-            moments.append(Estimate(math.nan, points.method, math.nan, (withheld.message,)))
-
-    def arrange(mean: Any, sd: Any, quantiles: Any) -> dict[str, Any]:
-        mean, sd, median, *interval = plain([mean, sd, *quantiles])
-        return {"mean": mean, "sd": sd, "median": median, "interval": interval}
-
-    parts = (*moments, points)
-    errors = None
-    if any(part.mcse is not None for part in parts):
-        errors = arrange(*(np.zeros_like(part.value) if part.mcse is None else part.mcse for part in parts))
-    value = {**form_value(marginal.form), **arrange(*(part.value for part in parts))}
+    value, errors, parts = summarised(marginal)
     notes = tuple(dict.fromkeys(note for part in parts for note in part.notes))
     return Result(value, least_exact([part.method for part in parts]), "summary", errors, notes, marginal)
 

@@ -166,7 +166,7 @@ def _heading(names: Sequence[str], states: Sequence[str], outer: int) -> str:
 def elementwise_probability(events: Value) -> Question:
     def ask(posterior: Posterior, xs: Sequence[Array]) -> Estimate:
         found = posterior.chances(xs[0])
-        return found._replace(value=np.where(events.present(), found.value, np.nan))
+        return found if events.mask is ONE else found._replace(value=np.where(events.present(), found.value, np.nan))
 
     array = Array(where(events.mask, events.expr, 0), events.dims)
     return Question(lambda context: from_estimate(context.ask([array], ask)), events.shape, (array,))

@@ -17,6 +17,8 @@ from bayesrun.model.variables import Element, RandomVariable, Range
 from bayesrun.planner.planner import Planner
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import METHODS, Estimate, Posterior, Settings
+from bayesrun.queries.packed import Numbers, Packed, unpacked
+from bayesrun.queries.packed import plain as plain
 
 if TYPE_CHECKING:
     from bayesrun.backends.factor_graph.posterior import NetworkPosterior
@@ -55,26 +57,32 @@ class Rows(NamedTuple):
 
 
 class Result(NamedTuple):
-    """`value` and `mcse` are as in the JSON. `kind` and `detail` are for showing it to a person."""
+    """`value` and `mcse` are as in the JSON. `kind` and `detail` are for showing it to a person.
 
-    value: Any
+    `content` is the value, or arrays that it can be made from.
+    """
+
+    content: Packed | Any
     method: str
     kind: Kind = "numbers"
     mcse: Any = None
     notes: tuple[str, ...] = ()
     detail: Any = None
 
+    @property
+    def value(self) -> Any:
+        return self.content.value if isinstance(self.content, Packed) else self.content
 
-def plain(numbers: Any) -> Any:
-    """A number or an array as strict JSON holds it."""
-    if numbers is None:
-        return None
-    array = np.asarray(numbers, dtype=np.float64)
-    if np.isfinite(array).all():
-        return (array + 0.0).tolist()
-    if array.ndim:
-        return [plain(part) for part in array]
-    return None if math.isnan(array) else "inf" if array > 0 else "-inf"
+    @property
+    def numbers(self) -> np.ndarray:
+        return self.content.array if isinstance(self.content, Packed) else numbers_of(unpacked(self.content))
+
+    def abridged(self, most: int, shown: int) -> tuple[Result, int]:
+        """With only the first entries of an array that has more than `most`, and how many are left out."""
+        if not isinstance(self.content, Packed) or len(self.content) <= most:
+            return self, 0
+        errors = self.mcse[:shown] if isinstance(self.mcse, list) else self.mcse
+        return self._replace(content=self.content.first(shown), mcse=errors), len(self.content) - shown
 
 
 def numbers_of(value: Any) -> Floats:
@@ -83,7 +91,9 @@ def numbers_of(value: Any) -> Floats:
 
 
 def from_estimate(estimate: Estimate) -> Result:
-    return Result(plain(estimate.value), estimate.method, "numbers", plain(estimate.mcse), estimate.notes)
+    value = estimate.value
+    content = Numbers(np.asarray(value, np.float64)) if isinstance(value, np.ndarray) and value.ndim else plain(value)
+    return Result(content, estimate.method, "numbers", plain(estimate.mcse), estimate.notes)
 
 
 def least_exact(methods: Sequence[str]) -> str:

@@ -247,7 +247,7 @@ def _after(answers: Sequence[Answered], question: Question, context: Context, ou
             planned = True
     if planned:
         raise Planned
-    values = [numbers_of(result.value).ravel() for result in results]
+    values = [result.numbers.ravel() for result in results]
 
     def run(numbers: Sequence[Floats]) -> Result:
         fill = Replacement({answer: reader(constant(own)) for answer, own in zip(answers, numbers, strict=True)})

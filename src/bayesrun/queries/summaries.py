@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesrun.algebra.arrays import element
-from bayesrun.algebra.build import where
+from bayesrun.algebra.build import ONE, where
 from bayesrun.algebra.evaluate import evaluate
 from bayesrun.algebra.graph import Array
 from bayesrun.algebra.operations import Floats
@@ -31,8 +31,7 @@ def _array(value: Value) -> Array:
 
 
 def _masked(estimate: Estimate, value: Value) -> Estimate:
-    present = value.present()
-    if present.all():
+    if value.mask is ONE or (present := value.present()).all():
         return estimate
     present = present.reshape(present.shape + (1,) * (np.ndim(estimate.value) - present.ndim))
     return estimate._replace(value=np.where(present, estimate.value, np.nan))
@@ -41,9 +40,10 @@ def _masked(estimate: Estimate, value: Value) -> Estimate:
 def _moment(compute: Callable[[Posterior, Array], Estimate]) -> Handler:
     def handler(scope: QueryScope, node: ast.Call) -> Question:
         x = scope.spread(scope.number(arguments(node, ("x",), 1, conditions=True)["x"]), node.function != "E")
+        targets = [_array(x)]
 
         def run(context: Context) -> Result:
-            return from_estimate(_masked(context.ask([_array(x)], lambda posterior, xs: compute(posterior, xs[0])), x))
+            return from_estimate(_masked(context.ask(targets, lambda posterior, xs: compute(posterior, xs[0])), x))
 
         return scope.finish(Question(run, x.shape, (x.array,)), [x.array], node.given)
 
@@ -133,7 +133,7 @@ def _of_marginal(
             result = from_estimate(_masked(combine(found, shape), x))
             if labels and node.function == "mode":
                 return result._replace(
-                    value=np.array(labels, object)[np.array(result.value, np.intp), ...].tolist(), kind="plain"
+                    content=np.array(labels, object)[result.numbers.astype(np.intp), ...].tolist(), kind="plain"
                 )
             return result
 

@@ -51,7 +51,7 @@ def _filter(scope: QueryScope, node: ast.Call) -> Question:
             results.append(each_of(at(time), names, value, np.flatnonzero(present & (times == time))))
             budget.report("Filtering", done + 1, len(moments))
         found = joined(results)
-        return found._replace(value={name: found.value[name] for name in names if name in found.value})
+        return found._replace(content={name: found.value[name] for name in names if name in found.value})
 
     return scope.finish(Question(run, None, whole.targets), [value.array], node.given)
 

@@ -82,11 +82,10 @@ class ChainPosterior(Posterior):
     def marginal(self, x: Expr) -> Marginal:
         return self.marginals(Array(x))[0]
 
-    def marginals(self, x: Array) -> list[Marginal]:
-        from bayesrun.posteriors.finite import Finite
+    def marginals(self, x: Array) -> Sequence[Marginal]:
+        from bayesrun.posteriors.finite import Finites
 
-        rows = zip(*np.broadcast_arrays(*self._outcomes(x)), strict=True)
-        return [Finite(values, chances, self._method) for values, chances in rows]
+        return Finites(*self._outcomes(x), self._method)
 
     def expectation(self, x: Array) -> Estimate:
         """That of a sum is the sum of its terms', which may each involve few steps."""
@@ -134,7 +133,7 @@ class ChainPosterior(Posterior):
             return super().likeliest(elements)
         path, log_chance = self._chain.best_path()
         states = np.concatenate([self._chain.states(path, *run)[0] for run in self._runs(elements)])
-        return states.tolist(), Estimate(log_chance, self._method)
+        return states, Estimate(log_chance, self._method)
 
     def log_evidence(self) -> Estimate:
         return Estimate(self._chain.log_evidence, self._method)

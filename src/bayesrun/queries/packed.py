@@ -1,0 +1,149 @@
+"""Answers about arrays, kept as arrays. Their lists and dicts, as in the JSON, are made only when asked for."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, SupportsFloat
+
+import numpy as np
+
+from bayesrun.errors import HeavyTailError
+from bayesrun.limits import collector_paused
+from bayesrun.posteriors.base import Estimate, Form, Marginal
+from bayesrun.posteriors.marginals import Marginals
+
+_POINTS = np.array([0.5, 0.025, 0.975])
+_STATISTICS = ("mean", "sd", "median", "interval")
+
+
+def plain(numbers: Any) -> Any:
+    """A number or an array as strict JSON holds it."""
+    if numbers is None:
+        return None
+    array = np.asarray(numbers, dtype=np.float64)
+    if np.isfinite(array).all():
+        return (array + 0.0).tolist()
+    if array.ndim:
+        return [plain(part) for part in array]
+    return None if math.isnan(array) else "inf" if array > 0 else "-inf"
+
+
+class Packed(ABC):
+    """`array` has a row for each entry of the answer."""
+
+    array: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    @cached_property
+    def value(self) -> Any:
+        with collector_paused():
+            return self.first(len(self))
+
+    @abstractmethod
+    def first(self, count: int) -> Any:
+        """The value, with only so many of its entries."""
+
+
+class Numbers(Packed):
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+
+    def first(self, count: int) -> Any:
+        return plain(self.array[:count])
+
+
+class Tables(Packed):
+    """The probability of each state of each element."""
+
+    def __init__(self, names: Sequence[str], states: tuple[str, ...], array: np.ndarray) -> None:
+        self.names, self.states, self.array = names, states, array
+
+    def first(self, count: int) -> Any:
+        rest, states = iter(self.array[:count].ravel().tolist()), self.states
+        # `zip` stops at the last state without taking another entry.
+        return {name: dict(zip(states, rest)) for name in self.names[:count]}  # noqa: B905
+
+
+class Summaries(Packed):
+    """The mean, sd, median and ends of the 95% interval of each element."""
+
+    def __init__(self, names: Sequence[str], marginals: Marginals) -> None:
+        self.names, self._marginals = names, marginals
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def array(self) -> np.ndarray:  # type: ignore[override]
+        return self._marginals.summaries(_POINTS)
+
+    def first(self, count: int) -> Any:
+        rows = zip(self.names[:count], self._marginals, plain(self.array[:count]), strict=False)
+        return {name: form_value(marginal.form) | _statistics(*row) for name, marginal, row in rows}
+
+
+class Assignment(Packed):
+    """The position of each element's state among its `states`, of which there may be one list for all."""
+
+    def __init__(
+        self, names: Sequence[str], states: Sequence[tuple[str, ...]], positions: Any, log_chance: SupportsFloat
+    ) -> None:
+        self.names, self.states, self.array, self._log_chance = names, states, np.asarray(positions), log_chance
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Assignment, (self.names, self.states, self.array, float(self._log_chance))
+
+    def first(self, count: int) -> Any:
+        positions, log = self.array[:count].tolist(), float(self._log_chance)
+        if len(self.states) == 1:
+            chosen = map(self.states[0].__getitem__, positions)
+        else:
+            chosen = map(tuple.__getitem__, self.states, positions)
+        assignment = dict(zip(self.names[:count], chosen, strict=True))
+        return {"assignment": assignment, "probability": math.exp(log), "log_probability": log}
+
+
+def form_value(form: Form | None) -> dict[str, Any]:
+    if form is None:
+        return {"family": None, "parameters": None}
+    return {"family": form.family, "parameters": {name: plain(value) for name, value in form.parameters.items()}}
+
+
+def _statistics(mean: Any, sd: Any, median: Any, *interval: Any) -> dict[str, Any]:
+    return dict(zip(_STATISTICS, (mean, sd, median, list(interval)), strict=True))
+
+
+def summarised(marginal: Marginal) -> tuple[dict[str, Any], dict[str, Any] | None, Sequence[Estimate]]:
+    """A summary, its errors and its parts. A moment that draws cannot vouch for is left out: the quantiles stand."""
+    points = marginal.quantile(_POINTS)
+    moments = []
+    for moment in (marginal.mean, marginal.sd):
+        try:
+            moments.append(moment())
+        except HeavyTailError as withheld:
+            moments.append(Estimate(math.nan, points.method, math.nan, (withheld.message,)))
+
+    def arrange(mean: Any, sd: Any, quantiles: Any) -> dict[str, Any]:
+        return _statistics(*plain([mean, sd, *quantiles]))
+
+    parts, errors = (*moments, points), None
+    if any(part.mcse is not None for part in parts):
+        errors = arrange(*(np.zeros_like(part.value) if part.mcse is None else part.mcse for part in parts))
+    return form_value(marginal.form) | arrange(*(part.value for part in parts)), errors, parts
+
+
+def unpacked(value: Any) -> Any:
+    """The numbers of a value as in the JSON, as nested lists."""
+    if isinstance(value, list):
+        return list(map(unpacked, value))
+    if not isinstance(value, dict):
+        return value
+    if isinstance(value.get("interval"), list):
+        return [*map(value.get, _STATISTICS[:-1]), *value["interval"]]
+    joint = isinstance(value.get("joint"), dict) and value["joint"].keys() == {"family", "parameters"}
+    return [unpacked(entry) for name, entry in value.items() if not (joint and name == "joint")]
