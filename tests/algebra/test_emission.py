@@ -1,4 +1,5 @@
 import math
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -221,6 +222,29 @@ def test_recurrences_that_interleave_read_their_start_and_feed_one_another():
     check(b.total(b.take(running, time + 1) * each, axis) + b.take(both, 24), [x], uniform(12))
 
 
+@given(st.integers(0, 10**6), st.integers(1, 4), st.booleans())
+def test_recurrences_with_any_lags_in_a_regular_or_irregular_order(seed, count, regular):
+    random, (x, _, _), start, size = np.random.default_rng(seed), vector(3), 15, 60
+    owners = np.arange(size) % count if regular else random.integers(count, size=size)
+    series, first = Recurrence(start + size), Axis(start)
+    pieces, rows = [Piece(first, np.arange(start), b.counter(first) * b.take(x, 0) / 9)], np.zeros(size, int)
+    for owner in range(count):
+        steps = np.flatnonzero(owners == owner)
+        axis, rows[steps] = Axis(len(steps)), np.arange(len(steps))
+        near, far = (b.take(series, Constant(start + steps - lag, (axis,))) for lag in random.integers(1, start, 2))
+        pieces.append(Piece(axis, start + steps, b.apply("sin", near) * b.take(x, 1) + far * b.take(x, 2) / 2))
+    series.close(pieces, np.array([*((0, i) for i in range(start)), *zip(owners + 1, rows, strict=True)]))
+    check(b.total(b.elements(series, [every := Axis(series.size)]) ** 2, every), [x], uniform(3))
+
+
+def test_an_infinite_slope_in_an_unused_part_of_a_recurrence_leaves_no_trace():
+    (x, _, _), one, axis, series = vector(1), Axis(1), Axis(5), Recurrence(6)
+    step = b.take(series, b.counter(axis)) * Constant([2, 3, np.inf, 1, 1], (axis,))
+    pieces = [Piece(one, np.array([0]), b.take(x, 0)), Piece(axis, np.arange(1, 6), step)]
+    series.close(pieces, np.array([(0, 0), *((1, i) for i in range(5))]))
+    assert compile_density(b.take(series, 2), [x])([1.0])[1].tolist() == [6]
+
+
 def regression(rows, seed):
     random, axis, columns = np.random.default_rng(seed), Axis(rows), Axis(12)
     effects, slopes = Variable("effects", 7), Variable("slopes", 12)
@@ -262,6 +286,14 @@ def test_inputs_change_without_new_code_and_have_no_gradient():
     first, second = (density.given({weights: values}) for values in (np.zeros(9), np.arange(9)))
     assert second(np.ones(9))[1].tolist() == list(range(9))
     assert first(np.ones(9))[0] == pytest.approx(math.log(9))
+
+
+def test_a_pickled_density_keeps_its_data_inputs_and_kernels():
+    x, axis, each = vector(9)
+    weights, data = Variable("weights", 9), uniform(9)
+    expr = b.total(b.lgamma(each) * b.elements(weights, [axis]) * Constant(data, (axis,)), axis)
+    density = pickle.loads(pickle.dumps(compile_density(expr, [x], [weights]).given({weights: np.arange(9)})))
+    assert density(data)[1] == pytest.approx(special.digamma(data) * np.arange(9) * data)
 
 
 def test_threads_share_a_density():

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -25,15 +27,16 @@ from bayesrun.algebra.operations import REDUCTIONS, SCALAR, Floats
 
 ZERO: Expr = Constant(0.0)
 ONE: Expr = Constant(1.0)
+_literal = lru_cache(256)(Constant)
 
 
 def lift(operand: Operand) -> Expr:
-    return operand if isinstance(operand, Expr) else Constant(operand + 0.0)
+    return operand if isinstance(operand, Expr) else _literal(float(operand) + 0.0)
 
 
 def number(expr: Expr) -> float | None:
     """The value of an expression that is one known number."""
-    return float(expr) if isinstance(expr, Constant) and not expr.axes else None
+    return expr.values.item() if isinstance(expr, Constant) and not expr.axes else None
 
 
 def counter(axis: Axis) -> Constant:
@@ -45,15 +48,17 @@ def _fold(compute: Callable[..., Floats], operands: Sequence[Expr]) -> Constant 
     constants = [operand for operand in operands if isinstance(operand, Constant)]
     if len(constants) < len(operands):
         return None
-    axes = ordered(axis for constant in constants for axis in constant.axes)
+    axes = ordered([axis for constant in constants for axis in constant.axes])
     with np.errstate(all="ignore"):
-        return Constant(compute(*(align(constant.values, constant.axes, axes) for constant in constants)), axes)
+        return Constant(compute(*[align(constant.values, constant.axes, axes) for constant in constants]), axes)
 
 
 def _shortcut(operation: str, operands: tuple[Expr, ...]) -> Expr | None:
     """The identities that hold for every value of the operands."""
     first, last = operands[0], operands[-1]
     match operation, number(first), number(last):
+        case _, None, None:
+            pass
         case ("add" | "or", 0, _) | ("mul" | "weigh" | "and", 1, _):
             return last
         case ("add" | "sub" | "or", _, 0) | ("mul" | "div" | "pow" | "and", _, 1):
@@ -83,7 +88,7 @@ def _shortcut(operation: str, operands: tuple[Expr, ...]) -> Expr | None:
 def apply(operation: str, *operands: Operand) -> Expr:
     exprs = tuple(map(lift, operands))
     simpler = _shortcut(operation, exprs)
-    if simpler is None:
+    if simpler is None and not (exprs[0].sources or exprs[-1].sources):
         simpler = _fold(SCALAR[operation], exprs)
     return Apply(operation, exprs) if simpler is None else simpler
 
@@ -143,7 +148,7 @@ def total(body: Operand, *axes: Axis) -> Expr:
 
 def take(source: Source, position: Operand) -> Expr:
     at = lift(position)
-    if isinstance(at, Constant) and np.isnan(at.values.min(initial=0)):  # an index that missed its array
+    if isinstance(at, Constant) and math.isnan(at.values.min(initial=0)):  # an index that missed its array
         missed = Constant(np.isnan(at.values), at.axes)
         return where(missed, np.nan, take(source, where(missed, 0, at)))
     if isinstance(source, Stored) and isinstance(at, Constant):

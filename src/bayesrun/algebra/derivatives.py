@@ -143,10 +143,13 @@ def _add(seeds: dict[Expr, Expr], node: Expr, adjoint: Expr, factors: Factors, a
     """Add the adjoint times the factors, summed over whichever of `axes` the node lacks. Invariant factors go last."""
     summed = [axis for axis in axes if axis not in node.axes]
     slopes = [b.lift(factor) for factor in factors]
-    if b.ZERO not in slopes:
+    if b.ZERO in slopes:
+        return
+    if summed:
         inside = [slope for slope in slopes if not set(summed).isdisjoint(slope.axes)]
-        outside = [slope for slope in slopes if slope not in inside]
-        seeds[node] = seeds.get(node, b.ZERO) + _scaled(b.total(_scaled(adjoint, inside), *summed), outside)
+        adjoint, slopes = b.total(_scaled(adjoint, inside), *summed), [each for each in slopes if each not in inside]
+    share = _scaled(adjoint, slopes)
+    seeds[node] = seeds[node] + share if node in seeds else share
 
 
 def _scaled(adjoint: Expr, slopes: Sequence[Expr]) -> Expr:
@@ -235,7 +238,7 @@ _UNARY: dict[str, Callable[[Expr, Expr], Factors]] = {
     "Phi": lambda x, r: [b.exp(_log_normal_density(x))],
     "log_Phi": lambda x, r: [b.exp(_log_normal_density(x) - r)],
     "probit": lambda x, r: [b.exp(-_log_normal_density(r))],
-    **dict.fromkeys(("floor", "not", "finite_or_zero"), lambda x, r: [0]),
+    **dict.fromkeys(("floor", "not", "finite_or_zero", "rescaler"), lambda x, r: [0]),
 }
 _BINARY: dict[str, tuple[Callable[..., Factors], Callable[..., Factors]]] = {
     "add": (lambda x, y, r: [], lambda x, y, r: []),

@@ -134,7 +134,7 @@ class Evaluator:
 
     def _run(self, recurrence: Recurrence) -> None:
         batch = max((len(self._sources[source]) for source in recurrence.sources), default=1)
-        self._sources[recurrence] = filled = np.zeros((batch, recurrence.size))
+        self._sources[recurrence] = filled = np.zeros((batch, recurrence.size), order="F")
         steps = [Stepper(self, piece.body, piece.axis, recurrence) for piece in recurrence.pieces]
         for piece, index in recurrence.schedule.tolist():
             filled[:, recurrence.pieces[piece].positions[index]] = steps[piece](index)
@@ -175,6 +175,8 @@ class Stepper:
 def _gather(source: Floats, position: Floats) -> Floats:
     """`source[b, position[b]]`, and NaN where there is no such element."""
     inside = (position >= 0) & (position < source.shape[1])
+    if len(position) == 1 and inside.all():
+        return source[:, position[0].astype(np.intp)]
     rows = np.arange(len(source)).reshape(-1, *[1] * (position.ndim - 1))
     return np.where(inside, source[rows, np.where(inside, position, 0).astype(np.intp)], np.nan)
 

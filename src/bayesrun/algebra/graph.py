@@ -7,10 +7,11 @@ same object. Make them with `build`, which folds constants and simplifies.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, cached_property, partial
+from operator import attrgetter
 from typing import Any, NamedTuple, Self, TypeAlias
-from weakref import WeakValueDictionary
+from weakref import ref
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,8 @@ Positions: TypeAlias = NDArray[np.intp]
 Operand: TypeAlias = "Expr | float"
 
 _serials = itertools.count()
-_interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
+_interned: dict[Any, ref[Any]] = {}  # a WeakValueDictionary would double the cost of a node
+_serial = attrgetter("serial")
 _SMALL_CONSTANT, _KEPT_POSITIONS = 4096, 1 << 18
 
 
@@ -39,17 +41,22 @@ class Axis:
 
 def ordered(axes: Iterable[Axis]) -> tuple[Axis, ...]:
     """Distinct axes in the order that every array of values keeps them in."""
-    return tuple(sorted(set(axes), key=lambda axis: axis.serial))
+    return tuple(sorted(set(axes), key=_serial))
 
 
 def shape_of(axes: Iterable[Axis]) -> tuple[int, ...]:
-    return tuple(axis.size for axis in axes)
+    return tuple([axis.size for axis in axes])
+
+
+@cache
+def _builder() -> Callable[..., Expr]:
+    from bayesrun.algebra.build import apply
+
+    return apply
 
 
 def _apply(operation: str, *operands: Operand) -> Expr:
-    from bayesrun.algebra.build import apply
-
-    return apply(operation, *operands)
+    return _builder()(operation, *operands)
 
 
 class Expr:
@@ -62,14 +69,18 @@ class Expr:
 
     @classmethod
     def _intern(cls, key: Any, children: tuple[Expr, ...], **fields: Any) -> Self:
-        node: Self | None = _interned.get((cls, key, children))
+        key = cls, key, children
+        node: Self | None = found() if (found := _interned.get(key)) else None
         if node is None:
+            axes, sources = (children[0].axes, children[0].sources) if children else ((), frozenset())
+            for child in children[1:]:
+                if child.axes and child.axes != axes:
+                    axes = ordered(axes + child.axes) if axes else child.axes
+                if not child.sources <= sources:
+                    sources = sources | child.sources
             node = object.__new__(cls)
-            node.children = children
-            node.axes = ordered(axis for child in children for axis in child.axes)
-            node.sources = frozenset[Source]().union(*(child.sources for child in children))
-            node.__dict__.update(fields)
-            _interned[cls, key, children] = node
+            node.__dict__ = {"children": children, "axes": axes, "sources": sources, **fields}
+            _interned[key] = ref(node, partial(_interned.pop, key))
         return node
 
     def __bool__(self) -> bool:
@@ -139,8 +150,8 @@ class Constant(Expr):
         """`axes` names the dimensions of `values`, in any order."""
         array = np.asarray(values, dtype=np.float64)
         assert array.shape == shape_of(axes), (array.shape, axes)
-        in_order = ordered(axes)
-        array = array.transpose([axes.index(axis) for axis in in_order])
+        in_order = ordered(axes) if len(axes) > 1 else tuple(axes)
+        array = array.transpose([axes.index(axis) for axis in in_order]) if axes else array
         small = array.size <= _SMALL_CONSTANT
         content = array.tobytes() if small else (array.__array_interface__["data"][0], array.strides)
         return cls._intern((in_order, content), (), values=array, axes=in_order)
@@ -365,6 +376,8 @@ def align(values: Any, axes: tuple[Axis, ...], wanted: tuple[Axis, ...]) -> Any:
     """A view of `values`, whose last dimensions are `axes`, that broadcasts against `wanted`."""
     if axes == wanted:
         return values
+    if not axes:
+        return values[(..., *[None] * len(wanted))]
     lead = values.ndim - len(axes)
     moved = values.transpose([*range(lead), *(lead + axes.index(axis) for axis in wanted if axis in axes)])
     return moved[(..., *(slice(None) if axis in axes else None for axis in wanted))]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.float64]
+SLACK = 2.0**40
 
 
 def _scipy(name: str) -> Callable[..., Any]:
@@ -82,6 +83,8 @@ SCALAR: dict[str, Callable[..., Any]] = {
     # x * y, but 0 wherever x is, even if y is infinite: a count times a log probability
     "weigh": lambda x, y: np.where(x == 0, 0.0, x * y),
     "finite_or_zero": lambda x: np.where(np.isfinite(x), x, 0.0),  # a shift for numerical range: it has no derivative
+    # Likewise a factor: 1, or for a number far from 1 the power of 2 that brings it to between 2 and 4
+    "rescaler": lambda x: np.where((x < 1 / SLACK) | (x > SLACK), np.ldexp(1.0, 2 - np.frexp(x)[1]), 1.0),
     "lgamma": _lgamma,
     "digamma": _scipy("digamma"),
     "Phi": _scipy("ndtr"),

@@ -89,6 +89,11 @@ class Kernel(Generic[P, R]):
         self.function: Callable[P, R] = function
         *self.parameters, self.result = (_KINDS[name] for name in function.__annotations__.values())
         self._entry: Callable[[bytes], R] | None = None
+        self.__module__ = function.__module__
+
+    def __reduce__(self) -> str:
+        """By name, as a function is pickled."""
+        return self.function.__qualname__
 
     @property
     def loaded(self) -> bool:

@@ -100,10 +100,11 @@ def _host() -> str:
 def _target_machine() -> Any:
     """A fresh one each time, since an engine takes it over."""
     llvm = _llvm()
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        cpu=llvm.get_host_cpu_name(),
-        features=llvm.get_host_cpu_features().flatten(),
-        opt=2,
-        codemodel="jitdefault",
-        jit=True,
-    )
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(**_processor(), opt=2, codemodel="jitdefault", jit=True)
+
+
+@once
+def _processor() -> dict[str, str]:
+    """Asking takes long on a virtual machine."""
+    return {"cpu": _llvm().get_host_cpu_name(), "features": _llvm().get_host_cpu_features().flatten()}

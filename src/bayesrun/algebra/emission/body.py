@@ -17,6 +17,14 @@ from bayesrun.native.kernels import Kernel
 _LITERALS = (0, 1, -1, 2, -2, 0.5, -0.5, math.inf, -math.inf)  # other numbers may be data, so stay out of the code
 
 
+def inside(source: Source, position: Expr) -> bool:
+    """Whether the positions are constants, all inside the source."""
+    if not isinstance(position, Constant):
+        return False
+    values = position.values
+    return bool(0 <= values.min() <= values.max() < source.size if position.axes else 0 <= values.item() < source.size)
+
+
 class Shared:
     """What all the loops of one function have in common."""
 
@@ -103,16 +111,16 @@ class Body:
         if place := self._strided(source, position):
             return self.load(place)
         value = self._gather(self.pointer(self.memory.source(source)), self._lane_indices(source, position))
-        if self._known(source, position):
+        if inside(source, position):
             return value
-        return self.lanes.choose(self._inside(source, position), value, math.nan)
+        return self.lanes.choose(self._lanes_inside(source, position), value, math.nan)
 
     def add(self, target: Source, position: Expr, value: str) -> None:
         """Lanes may share an element, so unless they lie side by side they are added one at a time."""
         v, one, place = self.lanes, Lanes(self.function, 1), self._strided(target, position)
         value = self.masked(value, 0)
-        if not self._known(target, position):
-            value = v.choose(self._inside(target, position), value, 0)
+        if not inside(target, position):
+            value = v.choose(self._lanes_inside(target, position), value, 0)
         if place and (v.width == 1 or self._stride(place) == 1):
             v.store(v.add(v.load(self.pointer(place)), value), self.pointer(place))
             return
@@ -144,16 +152,12 @@ class Body:
     def _stride(self, place: Place) -> int:
         return place.strides.get(self.along, 0) if self.along and self.lanes.width > 1 else 0
 
-    def _known(self, source: Source, position: Expr) -> bool:
-        """Whether the positions are constants, all inside the source."""
-        return isinstance(position, Constant) and 0 <= position.values.min() <= position.values.max() < source.size
-
     def _strided(self, source: Source, position: Expr) -> Place | None:
-        if isinstance(position, Constant) and self._known(source, position):
+        if isinstance(position, Constant) and inside(source, position):
             return self.memory.strided(source, position)
         return None
 
-    def _inside(self, source: Source, position: Expr) -> str:
+    def _lanes_inside(self, source: Source, position: Expr) -> str:
         v, at = self.lanes, self.value(position)
         return v.both(v.test("oge", at, 0), v.test("olt", at, source.size))
 
@@ -173,11 +177,11 @@ class Body:
     def _lane_indices(self, source: Source, position: Expr) -> list[str]:
         """The position in each lane as a whole number, with 0 for any that is outside the source."""
         v, f = self.lanes, self.function
-        if self._known(source, position):
+        if inside(source, position):
             place = self.memory.place(self.memory.indices, position)
             table, stride = self.pointer(place, "i32"), self._stride(place)
             return [f.index(f.element("i32", table, lane * stride)) for lane in self._used_lanes()]
-        safe = v.choose(self._inside(source, position), self.value(position), 0)
+        safe = v.choose(self._lanes_inside(source, position), self.value(position), 0)
         return [v.lane(f.pure(f"fptosi {v.real} {safe} to {v.whole}"), lane, "i64") for lane in self._used_lanes()]
 
     def _gather(self, base: str, indices: list[str]) -> str:

@@ -5,50 +5,72 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections.abc import Mapping, Sequence
-from copy import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesrun.algebra.derivatives import gradient
 from bayesrun.algebra.emission.body import Shared
-from bayesrun.algebra.emission.memory import aligned
+from bayesrun.algebra.emission.memory import Array, aligned, aligned_copy
 from bayesrun.algebra.emission.preparation import prepare
 from bayesrun.algebra.emission.program import write
-from bayesrun.algebra.graph import Expr, Variable
+from bayesrun.algebra.graph import Expr, Routine, Variable
 from bayesrun.native import machine
-from bayesrun.native.kernels import Floats, Ints
+from bayesrun.native.kernels import Floats, Ints, Kernel
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 3)
+
+
+class Program(NamedTuple):
+    """All that another process needs to run a density. `offsets` says where each input lies in the working memory."""
+
+    text: str
+    kernels: list[Kernel[Any, Any]]
+    dimension: int
+    work_size: int
+    offsets: dict[Variable, int]
 
 
 class Density:
     """Call it on a position, from any thread, for the value and the gradient. It is also a target for the sampler."""
 
-    def __init__(self, code: machine.Code, dimension: int, shared: Shared, inputs: Sequence[Variable]) -> None:
-        memory = shared.memory
-        self.dimension, self.address = dimension, code.address
-        self._code, self._function, self._local = code, _SIGNATURE(code.address), threading.local()
-        self._offsets = {variable: memory.source(variable).offset for variable in inputs}
-        self._inputs = {variable: np.full(variable.size, np.nan) for variable in inputs}
-        self._data, self._work_size = (memory.numbers.allocate(), memory.indices.allocate()), memory.work.size
-        self._kernels = [kernel.address for kernel in shared.kernels]
+    def __init__(self, program: Program, data: Sequence[Array], inputs: Mapping[Variable, Floats]) -> None:
+        self._program, self._data, self._inputs = program, [*map(aligned_copy, data)], inputs
+        self._code = machine.load(program.text, lambda: program.text, _passes)
+        self.dimension, self.address = program.dimension, self._code.address
+        self._function, self._local = _SIGNATURE(self.address), threading.local()
+        self._kernels = [kernel.address for kernel in program.kernels]
+        self._beside: list[tuple[Routine, list[int]]] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Density, (self._program, self._data, self._inputs)
+
+    def _changed(self, **fields: Any) -> Density:
+        other = object.__new__(Density)
+        vars(other).update(vars(self), _local=threading.local(), **fields)
+        return other
 
     def given(self, inputs: Mapping[Variable, Floats]) -> Density:
         """The same code, with these values for some of its inputs."""
-        other = copy(self)
-        other._inputs = self._inputs | {variable: np.array(values, float) for variable, values in inputs.items()}
-        other._local = threading.local()
-        return other
+        return self._changed(_inputs={**self._inputs, **{v: np.array(values, float) for v, values in inputs.items()}})
+
+    def with_inputs(self, routine: Routine, arrays: Sequence[Array]) -> Density:
+        """The same code, with other arrays of the same sizes for the `inputs` of a routine that it calls."""
+        assert [array.nbytes for array in arrays] == [array.nbytes for array in routine.inputs]
+        numbers = aligned_copy(self._data[0], always=True)
+        for offsets in (offsets for called, offsets in self._beside if called is routine):
+            for offset, array in zip(offsets, arrays, strict=False):
+                numbers[offset : offset + array.nbytes // 8] = array.view(np.float64)
+        return self._changed(_data=[numbers, self._data[1]])
 
     def context(self) -> Ints:
         """Working memory for one thread, behind the table of addresses that the code expects."""
         table = 3 + len(self._kernels)
-        context = np.zeros(table + self._work_size, np.int64)
+        context = np.zeros(table + self._program.work_size, np.int64)
         work = aligned(context[table:]).view(np.float64)
         context[:table] = [*(pool.ctypes.data for pool in (*self._data, work)), *self._kernels]
-        for variable, offset in self._offsets.items():
-            work[offset : offset + variable.size] = self._inputs[variable]
+        for variable, values in self._inputs.items():
+            work[self._program.offsets[variable] :][: variable.size] = values
         return context
 
     def __call__(self, position: Floats) -> tuple[float, Floats]:
@@ -65,7 +87,13 @@ def compile_density(log_density: Expr, variables: Sequence[Variable], inputs: Se
     value, position = prepare(log_density, variables, inputs)
     shared = Shared(widest=8 if "avx512f" in machine.processor_features() else 4)
     text = write(value, gradient(value, position), shared)
-    return Density(machine.load(text, lambda: text, _passes), position.size, shared, inputs)
+    memory = shared.memory
+    offsets = {variable: memory.source(variable).offset for variable in inputs}
+    program = Program(text, shared.kernels, position.size, memory.work.size, offsets)
+    unset = {variable: np.full(variable.size, np.nan) for variable in inputs}
+    density = Density(program, (memory.numbers.allocate(), memory.indices.allocate()), unset)
+    density._beside = memory.routine_offsets()
+    return density
 
 
 def _passes(module: Any, builder: Any) -> None:

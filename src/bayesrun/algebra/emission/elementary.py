@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from bayesrun.algebra.emission.instructions import Lanes
+from bayesrun.algebra.operations import SLACK
 
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number, which is then in the low bits
 _ROUNDER_BITS = 0x4338 << 48
@@ -116,6 +117,17 @@ def tanh(v: Lanes, x: str) -> str:
     return v.call("copysign", v.div(e, v.add(e, 2)), x)
 
 
+def rescaler(v: Lanes, x: str) -> str:
+    factor = v.from_bits(v.integer("and", v.integer("xor", v.to_bits(x), -1), 0x7FF << 52))
+    far = v.function.pure(f"or {v.flag} {v.test('olt', x, 1 / SLACK)}, {v.test('ogt', x, SLACK)}")
+    if v.width > 1:
+        return v.choose(far, factor, 1)
+    v.store(1, cell := v.function.local("double"))
+    with v.function.seldom(far):  # so that a recurrence need not wait for it
+        v.store(factor, cell)
+    return v.load(cell)
+
+
 def power(v: Lanes, x: str, exponent: float) -> str:
     """x to a small multiple of a half."""
     if exponent < 0:
@@ -146,6 +158,7 @@ INLINE: dict[str, Callable[..., str]] = {
     **dict.fromkeys(("min", "and"), _extreme("olt")),
     **dict.fromkeys(("max", "or"), _extreme("ogt")),
     "logaddexp": logaddexp,
+    "rescaler": rescaler,
     "not": lambda v, x: v.sub(1, x),
     "weigh": lambda v, x, y: v.choose(v.test("oeq", x, 0), 0, v.mul(x, y)),
     "finite_or_zero": lambda v, x: v.choose(v.test("olt", v.abs(x), math.inf), x, 0),

@@ -59,6 +59,16 @@ class Function:
         self._known = outer
 
     @contextmanager
+    def seldom(self, flag: str) -> Iterator[None]:
+        """Code that runs if `flag` is set. What follows does not wait for the flag, as it would for a `select`."""
+        rare, after = self.name(), self.name()
+        self.do(f'br i1 {flag}, label {rare}, label {after}, !prof !{{!"branch_weights", i32 1, i32 100000}}')
+        with self.block(rare):
+            yield
+            self.do(f"br label {after}")
+        self.do(f"{after[1:]}:")
+
+    @contextmanager
     def loop(self, end: str | int, step: int = 1) -> Iterator[str]:
         """Count from 0 while below `end`, which is above 0."""
         counter, top, after = self.local("i64"), self.name(), self.name()

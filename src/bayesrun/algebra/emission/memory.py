@@ -60,6 +60,15 @@ def aligned(block: Array) -> Array:
     return block[-block.ctypes.data % (8 * _LINE) // block.itemsize :]
 
 
+def aligned_copy(block: Array, always: bool = False) -> Array:
+    """A block that starts on a cache line is copied only if `always`."""
+    if block.ctypes.data % (8 * _LINE) == 0 and not always:
+        return block
+    room = aligned(np.empty(len(block) + 8 * _LINE, block.dtype))[: len(block)]
+    room[:] = block
+    return room
+
+
 def loop_order(axes: Iterable[Axis]) -> list[Axis]:
     """The longest axis is the innermost loop, is vectorised, and is contiguous in memory."""
     return sorted(axes, key=lambda axis: (axis.size, axis.serial))
@@ -72,7 +81,7 @@ class Memory:
         self.work = Pool("%work", np.float64)
         self._places: dict[tuple[Pool, Expr], Place] = {}
         self._sources: dict[Source, Place] = {}
-        self._beside: dict[Source, list[Source]] = {}
+        self._beside: dict[tuple[Source, Routine], list[Source]] = {}
 
     def width(self, axis: Axis) -> int:
         return min(self.widest, 1 << max(axis.size - 1, 0).bit_length())
@@ -95,10 +104,14 @@ class Memory:
 
     def beside(self, call: Source, routine: Routine) -> list[Source]:
         """What a routine is given after its array."""
-        if call not in self._beside:
+        if (call, routine) not in self._beside:
             inputs = (Stored(array.view(np.float64)) for array in routine.inputs)
-            self._beside[call] = [*inputs, Variable("work", routine.work)]
-        return self._beside[call]
+            self._beside[call, routine] = [*inputs, Variable("work", routine.work)]
+        return self._beside[call, routine]
+
+    def routine_offsets(self) -> list[tuple[Routine, list[int]]]:
+        """For each call of a routine, where what it is given lies."""
+        return [(key[1], [self.source(array).offset for array in arrays]) for key, arrays in self._beside.items()]
 
     def strided(self, source: Source, position: Constant) -> Place | None:
         """Where the elements at these positions are, if the positions go up in even steps along every axis."""

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import reduce as fold
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesrun.algebra.derivatives import Adjoint, in_order
-from bayesrun.algebra.emission.body import Body, Shared
+from bayesrun.algebra.emission.body import Body, Shared, inside
 from bayesrun.algebra.emission.elementary import INLINE
 from bayesrun.algebra.emission.instructions import Lanes
-from bayesrun.algebra.graph import Constant, Expr, Positions, Recurrence, Reduce, Take, walk
+from bayesrun.algebra.graph import Constant, Expr, Piece, Positions, Recurrence, Reduce, Take, walk
 
 
 class Reducer(NamedTuple):
@@ -22,52 +21,124 @@ class Reducer(NamedTuple):
 
 
 REDUCERS = {"sum": Reducer("add", 0.0), "prod": Reducer("mul", 1.0), "max": Reducer("max", -math.inf)}
+_MOST_LAG, _MOST_PERIOD, _MOST_WRITTEN = 12, 9, 24  # in steps
+
+
+class Run(NamedTuple):
+    """Some rows of a schedule that come `repeats` times, each index moving on by its stride."""
+
+    rows: Positions
+    strides: Positions
+    repeats: int
 
 
 def run_forwards(recurrence: Recurrence, shared: Shared) -> None:
-    latest, one = shared.function.local("double"), Lanes(shared.function, 1)
+    """The latest few elements stay in registers."""
+    one, lags = Lanes(shared.function, 1), _lags(recurrence)
+    recent = _registers(lags, one)
     for piece, body in _steps(recurrence, recurrence.schedule, shared):
         axis, positions, expr = recurrence.pieces[piece]
-        for node in walk(expr):
-            if isinstance(node, Take) and node.source is recurrence and _is_latest(recurrence, piece, node.position):
-                body.values[node] = one.load(latest)
+        values = [one.load(cell) for cell in recent]
+        body.values |= {read: values[lag - 1] for read, lag in lags[piece].items()}
         value = _step(expr, recurrence, body)
         body.write(recurrence, Constant(positions, (axis,)), value)
-        one.store(value, latest)
+        for each, cell in zip([value, *values], recent, strict=False):
+            one.store(each, cell)
 
 
 def run_backwards(adjoint: Adjoint, recurrence: Recurrence, shared: Shared) -> None:
-    handed_back, one = shared.function.local("double"), Lanes(shared.function, 1)
-    one.store(0, handed_back)
+    """The adjoints of the next few elements are added up in registers."""
+    f, one, lags = shared.function, Lanes(shared.function, 1), _lags(recurrence)
+    coming = _registers(lags, one)
     for piece, body in _steps(recurrence, recurrence.schedule[::-1], shared):
         axis, positions, _ = recurrence.pieces[piece]
-        own, shares = one.add(body.read(adjoint, Constant(positions, (axis,))), one.load(handed_back)), []
+        handed, *later = [one.load(cell) for cell in coming]
+        own = one.add(body.read(adjoint, Constant(positions, (axis,))), handed)
         body.write(adjoint, Constant(positions, (axis,)), own)
+        for each, cell in zip([*later, -0.0], coming, strict=True):
+            one.store(each, cell)
+        lag_at = {read.position: lag for read, lag in lags[piece].items()}
         for link in adjoint.links[piece]:
-            if _is_latest(recurrence, piece, link.position):
-                shares.append(INLINE["weigh"](one, own, body.value(link.value)))
+            if lag := lag_at.get(link.position):
+                before, slope = one.load(cell := coming[lag - 1]), body.value(link.value)
+                one.store(after := one.fused(own, slope, before), cell)
+                with f.seldom(one.test("uno", after, 0)):
+                    one.store(one.add(before, INLINE["weigh"](one, own, slope)), cell)
                 continue
             with shared.loops([other for other in link.position.axes if other is not axis]) as indices:
                 inner = Body(shared, {**body.indices, **indices})
                 inner.add(adjoint, link.position, INLINE["weigh"](one, own, inner.value(link.value)))
-        one.store(fold(one.add, shares) if shares else 0, handed_back)
 
 
-def _is_latest(recurrence: Recurrence, piece: int, position: Expr) -> bool:
-    """Whether a piece always finds there the element made just before, which can then stay in a register."""
-    if not isinstance(position, Constant) or position.axes != (recurrence.pieces[piece].axis,):
-        return False
+def _lags(recurrence: Recurrence) -> list[dict[Take, int]]:
+    """For each piece, the reads that always find the element made a certain few steps before."""
     which, index = recurrence.schedule.T
-    starts = np.cumsum([0, *(len(each.positions) for each in recurrence.pieces)])
-    made = np.concatenate([each.positions for each in recurrence.pieces])[starts[which] + index]
-    return np.array_equal(position.values[index[which == piece]], np.append(np.nan, made[:-1])[which == piece])
+    made = np.full(recurrence.size, len(which))
+    for number, piece in enumerate(recurrence.pieces):
+        made[piece.positions[index[which == number]]] = np.flatnonzero(which == number)
+
+    def lag(piece: Piece, at: Expr) -> int:
+        if not (isinstance(at, Constant) and at.axes == (piece.axis,) and piece.axis.size and inside(recurrence, at)):
+            return 0
+        lags = made[piece.positions] - made[at.positions]
+        return int(lags[0]) if (lags == lags[0]).all() else 0
+
+    return [
+        {
+            read: steps
+            for read in walk(piece.body)
+            if isinstance(read, Take) and read.source is recurrence
+            if 0 < (steps := lag(piece, read.position)) <= _MOST_LAG
+        }
+        for piece in recurrence.pieces
+    ]
+
+
+def _registers(lags: list[dict[Take, int]], one: Lanes) -> list[str]:
+    cells = [one.function.local("double") for _ in range(max(max(own.values(), default=1) for own in lags))]
+    for cell in cells:
+        one.store(0, cell)
+    return cells
 
 
 def _steps(recurrence: Recurrence, schedule: Positions, shared: Shared) -> Iterator[tuple[int, Body]]:
-    """A loop over the rows of `schedule` that branches on the piece. The caller fills in each branch."""
+    """Loops over the rows of `schedule`, in which the caller writes each piece wherever it comes."""
+    f, runs = shared.function, _runs(schedule)
+    if runs is None:
+        yield from _listed_steps(recurrence, schedule, shared)
+    for rows, strides, repeats in runs or ():
+        with f.loop(repeats) as turn:
+            for (piece, first), stride in zip(rows.tolist(), strides.tolist(), strict=True):
+                index = f.pure(f"add i64 {f.pure(f'mul i64 {turn}, {stride}')}, {first}")
+                yield piece, Body(shared, {recurrence.pieces[piece].axis: index})
+
+
+def _runs(schedule: Positions) -> list[Run] | None:
+    """None for a schedule too irregular to write out."""
+    runs: list[Run] = []
+    while len(schedule):
+        start = schedule[: 8 * _MOST_PERIOD]
+        period = max(range(1, _MOST_PERIOD + 1), key=lambda period: period * (_repeats(start, period) - 1))
+        repeats = _repeats(schedule, period)
+        strides = schedule[period : 2 * period, 1] - schedule[:period, 1] if repeats > 1 else np.zeros(1, np.intp)
+        runs.append(Run(schedule[:period], strides, repeats))
+        if sum(len(run.rows) for run in runs) > _MOST_WRITTEN:
+            return None
+        schedule = schedule[period * repeats :]
+    return runs
+
+
+def _repeats(schedule: Positions, period: int) -> int:
+    """How often the first pieces come round, with indices that move evenly."""
+    if len(schedule) < 2 * period or schedule[period, 0] != schedule[0, 0]:
+        return 1
+    moves = np.diff(schedule[: len(schedule) // period * period].reshape(-1, period, 2), axis=0)
+    return 1 + int(np.argmin(np.append((moves == moves[0] * [0, 1]).all(axis=(1, 2)), False)))
+
+
+def _listed_steps(recurrence: Recurrence, schedule: Positions, shared: Shared) -> Iterator[tuple[int, Body]]:
+    """One loop, which reads the schedule from memory and branches on the piece."""
     f, pool = shared.function, shared.memory.indices
-    if not len(schedule):
-        return
     table = f.element("i32", pool.name, pool.reserve(schedule.shape, schedule))
     labels = {piece: f.name() for piece in np.flatnonzero(np.bincount(schedule[:, 0])).tolist()}
     with f.loop(schedule.size, 2) as at:

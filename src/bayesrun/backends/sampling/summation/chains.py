@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,16 +16,10 @@ from bayesrun.backends.sampling.summation.buckets import Bucket, rows_of
 from bayesrun.backends.sampling.summation.factors import Factor
 
 Reader = Callable[[Expr, Sequence[Expr]], Expr]
+_FEW_CELLS = 16  # for each member: so few are written out one by one, and the messages stay in registers
 
 
-class Passed(NamedTuple):
-    """`log_weights` counts every later member too, so that each can be drawn given the earlier ones."""
-
-    log_weights: Expr
-    factors: list[Factor]
-
-
-def pass_back(bucket: Bucket, operation: str) -> Passed:
+def pass_back(bucket: Bucket, log_weights: Expr, operation: str) -> list[Factor]:
     count, links = bucket.plate.size, bucket.links
     following = np.full(count, count)
     following[links[links >= 0]] = np.flatnonzero(links >= 0)
@@ -34,30 +27,36 @@ def pass_back(bucket: Bucket, operation: str) -> Passed:
     # A message is a function of the states of the last few members, latest first.
     window = [b.counter(slot.axis) for slot in bucket.before]
     shifted, start = [b.counter(bucket.own), *window[:-1]], [b.ZERO] * len(window)
-    log_weights, member = bucket.log_weights(), b.counter(bucket.plate)
+    member = b.counter(bucket.plate)
 
     if operation == "max" or not _connected(bucket):
-        table = matrix_function("table", Array(log_weights, ())).expr
+        table = _kept(bucket, log_weights)
         message = _recur(bucket, 0.0, lambda read: b.reduce(operation, table + read(after, shifted), bucket.own))
-        return Passed(table + message(after, shifted), [rows_of(bucket, message(member, start), firsts)])
+        return [rows_of(bucket, message(member, start), firsts)]
 
     # Scaled probabilities keep `exp` and `log` out of the part that cannot be vectorised.
     states = (*(slot.axis for slot in bucket.before), bucket.own)
-    peak = matrix_function("table", Array(b.apply("finite_or_zero", b.reduce("max", log_weights, *states)), ())).expr
-    weights = matrix_function("table", Array(b.exp(log_weights - peak), ())).expr
+    peak = _kept(bucket, b.apply("finite_or_zero", b.reduce("max", log_weights, *states)))
+    weights = _kept(bucket, b.exp(log_weights - peak))
 
     def scale(read: Reader) -> Expr:
-        return b.total(read(after, [b.counter(axis) for axis in summed]), *summed) + 1e-300
+        return b.apply("rescaler", b.total(read(after, [b.counter(axis) for axis in summed]), *summed) + 1e-300)
 
     summed = [Axis(slot.axis.size) for slot in bucket.before]
-    message = _recur(bucket, 1.0, lambda read: b.total(weights * read(after, shifted), bucket.own) / scale(read))
-    return Passed(
-        b.log(weights) + b.log(message(after, shifted)),
-        [
-            rows_of(bucket, b.log(message(member, start)), firsts),
-            rows_of(bucket, peak + b.log(scale(message)), np.arange(count)),
-        ],
-    )
+    message = _recur(bucket, 1.0, lambda read: b.total(weights * read(after, shifted), bucket.own) * scale(read))
+    return [
+        rows_of(bucket, b.log(message(member, start)), firsts),
+        Factor(bucket.plate, peak - b.log(scale(message)), bucket.others),
+    ]
+
+
+def _few(bucket: Bucket) -> bool:
+    return bucket.cells <= _FEW_CELLS * bucket.plate.size
+
+
+def _kept(bucket: Bucket, expr: Expr) -> Expr:
+    """Computed once, in a loop along the chain, in whatever order the pass reads it."""
+    return expr if _few(bucket) else matrix_function("table", Array(expr, ())).expr
 
 
 def _connected(bucket: Bucket) -> bool:
@@ -72,23 +71,29 @@ def _connected(bucket: Bucket) -> bool:
 
 def _recur(bucket: Bucket, last: float, step: Callable[[Reader], Expr]) -> Reader:
     """A message for each member, each made by `step` from the next one's. Past the end of a chain it is `last`."""
-    dims = bucket.dims[:-1]
-    shape = (bucket.plate.size + 1, *shape_of(dims[1:]))
-    width, size = math.prod(shape[1:]), math.prod(shape)
-    recurrence = Recurrence(size)
+    plate, *states = dims = bucket.dims[:-1]
+    count, shape = plate.size, shape_of(states)
+    width = math.prod(shape)
+    along, across = (1, count + 1) if _few(bucket) else (width, 1)
+    places = along * np.arange(count + 1)[:, None] + across * np.arange(width)
+    recurrence = Recurrence(places.size)
     source: Source = recurrence
 
     def read(member: Expr, window: Sequence[Expr]) -> Expr:
         others = [b.counter(slot.axis) for slot in bucket.others]
-        return b.take(source, b.flat_position([member, *others, *window], shape))
+        return b.take(source, along * member + across * b.flat_position([*others, *window], shape))
 
-    positions = np.arange(size - width)[::-1]
-    axis, indices = unravel(dims, positions)
-    pieces = (
-        Piece(Axis(width), np.arange(size - width, size), b.lift(last)),
-        Piece(axis, positions, substitute(step(read), indices)),
-    )
-    order = np.concatenate([np.arange(width), np.arange(size - width)])
-    recurrence.close(pieces, np.stack([np.arange(size) >= width, order], axis=1))
+    body, pieces = step(read), [Piece(Axis(width), places[-1, ::-1], b.lift(last))]
+    members, columns = np.divmod(np.arange(count * width)[::-1], width)
+    if _few(bucket):
+        for column, state in enumerate(np.ndindex(shape)):
+            fixed = dict(zip(states, map(b.lift, state), strict=True))
+            pieces.append(Piece(plate, places[:-1, column], substitute(body, fixed)))
+        steps = 1 + columns, members
+    else:
+        axis, indices = unravel(dims)
+        pieces.append(Piece(axis, places[:-1].ravel(), substitute(body, indices)))
+        steps = np.ones_like(members), members * width + columns
+    recurrence.close(pieces, np.hstack([[np.zeros(width, np.intp), np.arange(width)], steps]).T)
     source = settled(recurrence)
     return read

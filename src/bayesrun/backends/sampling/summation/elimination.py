@@ -32,10 +32,11 @@ _MOST_JOINT_STATES = 64
 
 
 class Step(NamedTuple):
-    """The log probabilities, over `bucket.dims`, of each member's states given whatever was removed later."""
+    """`log_weights`, over `bucket.dims`, are each member's own terms, given whatever was removed later."""
 
     bucket: Bucket
     log_weights: Expr
+    operation: str
 
 
 def sum_out(
@@ -57,11 +58,10 @@ def sum_out(
                 left, factors = _merged(left, factors) or _separated(left, factors)
                 buckets.clear()
                 continue
-            log_weights, made = _remove(bucket, operation)
-            steps.append(Step(bucket, log_weights))
+            steps.append(Step(bucket, bucket.log_weights(), operation))
             left.remove(bucket.unknown)
             factors = [factor for factor in factors if not _mentions(factor, bucket.unknown)]
-            factors += [part for factor in made for part in tidied(factor)]
+            factors += [part for factor in _remove(*steps[-1]) for part in tidied(factor)]
             for slot in bucket.others:
                 buckets.pop(slot.unknown, None)
     return sum((b.total(factor.term, factor.plate) for factor in factors), b.ZERO), steps
@@ -71,14 +71,13 @@ def _mentions(factor: Factor, unknown: Unknown) -> bool:
     return any(slot.unknown is unknown for slot in factor.slots)
 
 
-def _remove(bucket: Bucket, operation: str) -> tuple[Expr, list[Factor]]:
+def _remove(bucket: Bucket, log_weights: Expr, operation: str) -> list[Factor]:
     if bucket.before:
-        return pass_back(bucket, operation)
-    log_weights = bucket.log_weights()
+        return pass_back(bucket, log_weights, operation)
     message = b.reduce(operation, log_weights, bucket.own)
     if bucket.others:
         message = matrix_function("table", Array(message)).expr
-    return log_weights, [rows_of(bucket, message, np.arange(bucket.plate.size))]
+    return [rows_of(bucket, message, np.arange(bucket.plate.size))]
 
 
 def _merged(left: Sequence[Unknown], factors: Sequence[Factor]) -> tuple[list[Unknown], list[Factor]] | None:

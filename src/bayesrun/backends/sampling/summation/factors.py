@@ -65,6 +65,8 @@ def too_coupled(variable: RandomVariable, span: Span | None = None) -> Declined:
 
 
 def factors_of(term: Term, unknowns: Mapping[Source, Unknown]) -> Iterator[Factor]:
+    if not any(expr.sources & unknowns.keys() for expr in term.inputs):
+        return iter([Factor(term.plate, term.write(lambda expr: expr, set()), ())])
     slots: dict[tuple[Unknown, bytes], Slot] = {}
     plate, used = term.plate, _used(term, unknowns)
 

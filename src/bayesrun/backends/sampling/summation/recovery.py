@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesrun.algebra.evaluate import Evaluator, Values
 from bayesrun.algebra.graph import Array, Positions, Variable, shape_of
-from bayesrun.algebra.operations import Floats
+from bayesrun.algebra.operations import REDUCTIONS, Floats
 from bayesrun.backends.sampling.summation.elimination import Step
 from bayesrun.backends.sampling.summation.factors import Slot
 from bayesrun.distributions.categorical import pick
@@ -21,37 +21,54 @@ def recover(
 ) -> dict[Variable, Floats]:
     """One draw for each of `count` rows of `values`. With no generator, each unknown in turn takes its best state."""
     lows = {part.variable: part.low for step in steps for part in step.bucket.unknown.parts}
-    states: dict[Variable, Positions] = {variable: np.zeros((count, variable.size), np.intp) for variable in lows}
+    states: dict[Variable, Positions] = {variable: np.zeros((variable.size, count), np.intp) for variable in lows}
     at_once = max(1, _NUMBERS_AT_ONCE // max(1, sum(step.bucket.cells for step in steps)))
     for start in range(0, count, at_once):
         rows = slice(start, start + at_once)
         evaluator = Evaluator({variable: each[rows] for variable, each in values.items()})
         for step in reversed(steps):
-            _choose(step, evaluator, {variable: each[rows] for variable, each in states.items()}, rng)
-    return {variable: np.add(states[variable], low, dtype=np.float64) for variable, low in lows.items()}
+            _choose(step, evaluator, {variable: each[:, rows] for variable, each in states.items()}, rng)
+    return {variable: np.add(states[variable].T, low, dtype=np.float64) for variable, low in lows.items()}
 
 
 def _choose(
     step: Step, evaluator: Evaluator, states: dict[Variable, Positions], rng: np.random.Generator | None
 ) -> None:
-    """Fill in the states of one unknown: all the members at once, or along chains a step at a time."""
-    bucket, parts = step.bucket, step.bucket.unknown.parts
-    count, links = len(states[parts[0].variable]), bucket.links
-    table = np.broadcast_to(evaluator.array(Array(step.log_weights, bucket.dims)), (count, *shape_of(bucket.dims)))
-    following = np.full(len(links) + 1, -1)
-    following[links] = np.arange(len(links))
-    members = np.flatnonzero(links < 0)
+    """Fill in the states of one unknown: all the members at once, or along chains a step at a time.
 
-    def given(slot: Slot) -> Positions:
+    The draws are the last axis throughout, since NumPy is slow along a short one.
+    """
+    bucket, parts = step.bucket, step.bucket.unknown.parts
+    draws, everyone = np.arange(states[parts[0].variable].shape[1]), np.arange(bucket.plate.size)
+
+    def given(slot: Slot, members: Positions) -> Positions:
         """Where the slot is empty this is some other member's state, on which the table does not depend."""
-        digits = [states[part.variable][:, part.elements[slot.members[members]]] for part in slot.unknown.parts]
+        digits = [states[part.variable][part.elements[slot.members[members]]] for part in slot.unknown.parts]
         return np.asarray(np.ravel_multi_index(digits, [part.states for part in slot.unknown.parts]))
 
-    while len(members):
-        logs = table[(np.arange(count)[:, None], members, *map(given, (*bucket.others, *bucket.before)))]
-        weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
+    table = np.broadcast_to(evaluator.array(Array(step.log_weights, bucket.dims)), (len(draws), *shape_of(bucket.dims)))
+    if bucket.others:
+        table = table[(draws[:, None], everyone, *(given(slot, everyone).T for slot in bucket.others))]
+    logs, levels = table.swapaxes(0, -1).copy(), _levels(bucket.links)
+    with np.errstate(all="ignore"):
+        for members in levels[:0:-1]:  # each member's weights come to count all the later ones
+            message = REDUCTIONS[step.operation](logs.take(members, axis=1), 0)
+            logs[:, bucket.links[members]] += message.swapaxes(0, 1)[..., None, :]
+    for members in levels:
+        index = (members[:, None], *(given(slot, members) for slot in bucket.before), draws)
+        own = logs.reshape(len(logs), -1).take(np.ravel_multi_index(index, logs.shape[1:]), axis=1)
+        weights = np.moveaxis(np.exp(own - own.max(axis=0)), 0, -1)
         chosen = weights.argmax(axis=-1) if rng is None else pick(rng, weights.shape[:-1], weights)
-        for part in reversed(parts):  # np.unravel_index is wrong for a long array of one column in NumPy 2.4
-            chosen, states[part.variable][:, part.elements[members]] = np.divmod(chosen, part.states)
-        members = following[members]
-        members = members[members >= 0]
+        for part in parts[:0:-1]:  # np.unravel_index is wrong for a long array of one column in NumPy 2.4
+            chosen, states[part.variable][part.elements[members]] = np.divmod(chosen, part.states)
+        states[parts[0].variable][parts[0].elements[members]] = chosen
+
+
+def _levels(links: Positions) -> list[Positions]:
+    """The first member of every chain, then the second, and so on."""
+    following = np.full(len(links) + 1, -1)
+    following[links] = np.arange(len(links))
+    levels = [np.flatnonzero(links < 0)]
+    while ((members := following[levels[-1]]) >= 0).any():
+        levels.append(members[members >= 0])
+    return levels
