@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from copy import copy
 from typing import Any
@@ -11,8 +12,10 @@ from llvmlite import ir
 from numba import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
-from numba.extending import lower_builtin, register_jitable, type_callable
+from numba.core.typing.templates import ConcreteTemplate, infer_global
+from numba.extending import lower_builtin, models, register_jitable, register_model, type_callable
 
+from bayesrun.native import lanes
 from bayesrun.native.kernels import HELPERS, RAISED, Kind, call_pointer, part, row, stopped
 from bayesrun.native.machine import ENTRY
 
@@ -127,3 +130,53 @@ type_callable(part)(lambda _: lambda array, start, end: array)
 lower_builtin(part, types.Array, types.Integer, types.Integer)(_part)
 type_callable(stopped)(lambda _: lambda flag: types.boolean)
 lower_builtin(stopped, types.Array)(_stopped)
+
+
+class _Lanes(types.Type):  # type: ignore[misc]
+    pass
+
+
+_LANES, _VECTOR = _Lanes("lanes"), ir.VectorType(ir.DoubleType(), lanes.WIDTH)
+register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _on_lanes(function: Any, result: Any, *kinds: Any) -> Callable[[Callable[..., Any]], None]:
+    """Give a function of `lanes` its code. The code takes a builder and the arguments, with arrays as pointers."""
+
+    def define(write: Callable[..., Any]) -> None:
+        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            given = zip(signature.args, arguments, strict=True)
+            plain = [context.make_array(k)(context, builder, v).data if k == _FLOATS else v for k, v in given]
+            found = write(builder, *plain)
+            return context.get_dummy_value() if result is types.none else found
+
+        infer_global(function)(type("Typing", (ConcreteTemplate,), {"cases": [result(*kinds)]}))
+        lower_builtin(function, *kinds)(lower)
+
+    return define
+
+
+def _each_lane(builder: Any, number: Any) -> Any:
+    kind, index = ir.VectorType(number.type, lanes.WIDTH), ir.IntType(32)
+    first = builder.insert_element(kind(ir.Undefined), number, index(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(index, lanes.WIDTH)(None))
+
+
+def _place(builder: Any, array: Any, at: Any) -> Any:
+    return builder.bitcast(builder.gep(array, [at], inbounds=True), _VECTOR.as_pointer())
+
+
+def _with_lane(builder: Any, old: Any, index: Any, value: Any) -> Any:
+    numbers = ir.VectorType(index.type, lanes.WIDTH)(list(range(lanes.WIDTH)))
+    chosen = builder.icmp_signed("==", numbers, _each_lane(builder, index))
+    return builder.select(chosen, _each_lane(builder, value), old)
+
+
+_FLOATS, _INT, _FLOAT, _FUSED = types.float64[::1], types.int64, types.float64, ("contract",)
+_on_lanes(lanes.zeros, _LANES)(lambda b: _VECTOR(None))
+_on_lanes(lanes.load, _LANES, _FLOATS, _INT)(lambda b, array, at: b.load(_place(b, array, at), align=8))
+_on_lanes(lanes.store, types.none, _FLOATS, _INT, _LANES)(lambda b, to, at, x: b.store(x, _place(b, to, at), align=8))
+_on_lanes(lanes.with_lane, _LANES, _LANES, _INT, _FLOAT)(_with_lane)
+_on_lanes(operator.add, _LANES, _LANES, _LANES)(lambda b, x, y: b.fadd(x, y, flags=_FUSED))
+_on_lanes(operator.sub, _LANES, _LANES, _LANES)(lambda b, x, y: b.fsub(x, y, flags=_FUSED))
+_on_lanes(operator.mul, _LANES, _FLOAT, _LANES)(lambda b, x, y: b.fmul(_each_lane(b, x), y, flags=_FUSED))
