@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,8 @@ class Model:
     """
 
     def __init__(self, declarations: Declarations, data: Mapping[str, DataValue], budget: Budget) -> None:
-        self._evaluator = Evaluator(declarations, data, budget)
+        with budget.in_force():
+            self._evaluator = Evaluator(declarations, data, budget)
         self._settings = Settings(budget=budget)
         self._query = lru_cache(maxsize=2048)(self._lower)
 
@@ -52,7 +53,8 @@ class Model:
     def _lower(self, text: str) -> Query:
         from bayesrun.syntax.parser import parse_query
 
-        return self._evaluator.lower([parse_query(text, "<query>")])[0]
+        with self._settings.budget.in_force():
+            return self._evaluator.lower([parse_query(text, "<query>")])[0]
 
     def _with(self, options: dict[str, Any]) -> Settings:
         if not options:
@@ -123,10 +125,12 @@ def _converted(data: Mapping[str, Any] | None) -> dict[str, DataValue]:
     return {name: from_python(value, name) for name, value in data.items()}
 
 
-def _model(declarations: Declarations, data: Mapping[str, Any] | None, max_memory: int | str | None) -> Model:
-    model = Model(declarations, _converted(data), Budget() if max_memory is None else Budget(memory_size(max_memory)))
-    if declarations.queries:
-        _ = model._evaluator.queries  # so that a fault in one is raised on loading
+def _model(read: Callable[[], Declarations], data: Mapping[str, Any] | None, max_memory: int | str | None) -> Model:
+    budget = Budget() if max_memory is None else Budget(memory_size(max_memory))
+    with budget.in_force():
+        model = Model(declarations := read(), _converted(data), budget)
+        if declarations.queries:
+            _ = model._evaluator.queries  # so that a fault in one is raised on loading
     return model
 
 
@@ -135,7 +139,7 @@ def load(
 ) -> Model:
     """Read a `.bayes` file or a network file. `data` replaces the values of its `data` statements."""
     loader = FileLoader(Path(path).parent)
-    return _model(Declarations(read_declarations(path), loader, os.path.realpath(path)), data, max_memory)
+    return _model(lambda: Declarations(read_declarations(path), loader, os.path.realpath(path)), data, max_memory)
 
 
 def loads(
@@ -149,7 +153,7 @@ def loads(
     from bayesrun.syntax.parser import parse
 
     loader = FileLoader(None if folder is None else Path(folder), confined=True)
-    return _model(Declarations(parse(text, "<text>"), loader), data, max_memory)
+    return _model(lambda: Declarations(parse(text, "<text>"), loader), data, max_memory)
 
 
 def run(

@@ -102,7 +102,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             parser.exit(USAGE, f"bayesrun: {error}\n")
         with report:
             try:
-                (_compare if options.compare else _run)(options, settings, report)
+                with settings.budget.in_force():
+                    (_compare if options.compare else _run)(options, settings, report)
             except BayesError as error:
                 report.fault(error)
         sys.stdout.flush()

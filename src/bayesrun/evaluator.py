@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from bayesrun.backends.trace import Planned, Trace
-from bayesrun.errors import BayesError, LimitError, ModelError, Source, Span, raise_all
+from bayesrun.errors import BayesError, ModelError, Source, Span, raise_all
 from bayesrun.limits import Budget
 from bayesrun.model.build import build
 from bayesrun.model.conditions import NO_CONDITIONS, Conditions
@@ -111,19 +113,14 @@ class Evaluator:
     ) -> Answer:
         """With a trace that is for the plan only, the answer has no value."""
         try:
-            result = query.run(Context(self.planner, settings, Situation(given), trace, sink))
+            with settings.budget.in_force(), np.errstate(all="ignore"):
+                result = query.run(Context(self.planner, settings, Situation(given), trace, sink))
         except Planned:
             assert trace is not None
             result = Result(None, trace.choices[-1].method, "plain")
         except BayesError as error:
             error.span = error.span or (query.node.span if query.node.span is not _EVERYTHING else None)
             raise
-        except MemoryError:
-            raise LimitError(
-                "there is not enough memory to answer this",
-                query.node.span,
-                "lower --max-memory, so that the planner knows",
-            ) from None
         return Answer(query.node, result, trace)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -8,28 +8,29 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bayesrun.errors import LimitError, Span
 
 if TYPE_CHECKING:
     from bayesrun.cluster.dispatch import Cluster
-    from bayesrun.native.kernels import Ints
 
 
 def available_memory() -> int:
-    """Bytes that this process could still use: what the system has to spare, within any container's limit."""
+    """Bytes that this process could still use: what the system has to spare, within any container's or ulimit's."""
     try:
         with open("/proc/meminfo") as report:
             spare = next(int(line.split()[1]) * 1024 for line in report if line.startswith("MemAvailable"))
     except (OSError, StopIteration):
         spare = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 8 << 30
-    try:
-        with open("/sys/fs/cgroup/memory.max") as report:
-            return min(spare, int(report.read()))
-    except (OSError, ValueError):
-        return spare
+    with suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as report:
+        spare = min(spare, int(report.read()))
+    with suppress(OSError), open("/proc/self/limits") as report:
+        caps = [line.split()[-3] for line in report if line.startswith(("Max address space", "Max data size"))]
+        spare = min([spare, *(int(cap) for cap in caps if cap.isdigit())])
+    return spare
 
 
 def available_threads() -> int:
@@ -71,11 +72,11 @@ class Budget(NamedTuple):
     deadline: float = math.inf
     progress: Callable[[str, int, int | None], None] | None = None
     cluster: Cluster | None = None  # where `spread` sends its tasks, in place of threads
-    stop: Ints | tuple[int] = (0,)  # a flag that calls the work off, as the deadline does
+    called_off: Callable[[], Any] = bool  # true once the task that this is for is no longer wanted
 
     @property
     def expired(self) -> bool:
-        return time.monotonic() > self.deadline or bool(self.stop[0])
+        return time.monotonic() > self.deadline or bool(self.called_off())
 
     def limited(self, threads: int | None, seconds: float | None) -> Budget:
         """With so many threads, and a deadline so many seconds from now, where those are given."""
@@ -98,3 +99,19 @@ class Budget(NamedTuple):
                 span,
                 hint or "make it smaller, or raise the limit with --max-memory",
             )
+
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        """Make this the budget of code that is handed none, and turn running out of memory into a fault."""
+        outer = _current.set(self)
+        try:
+            yield
+        except MemoryError:
+            hint = "make the model or its data smaller, or lower --max-memory so that the planner knows"
+            raise LimitError("there is not enough memory for this", hint=hint) from None
+        finally:
+            _current.reset(outer)
+
+
+_current = ContextVar("budget", default=Budget())  # noqa: B039
+current_budget = _current.get

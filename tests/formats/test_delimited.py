@@ -51,6 +51,8 @@ def values(rows, name):
         "# made by hand, twice, slowly\nx,y\n1,2.25\n1.5,-3\n",
         "x,y,,\n1,2.25,,\n1.5,-3,,\n",
         "x,y\n1,2.25,\n1.5,-3,\n",
+        "x;y\n1;2.25\n1.5;–3\n",
+        "\ufeff\ufeffx,y\n\u200b1,2.25\n1.5,-3\n\x1a",
     ],
 )
 def test_untidy_files_give_the_clean_values(read, text):
@@ -86,6 +88,8 @@ def test_one_column(read):
     assert values(read("Title\n\ny\n1\n2\n"), "y") == values(read("# a\n# b\ny\n1\n2\n"), "y") == [1, 2]
     assert values(read("y\nLeeds, north\nHull, east\n", "d.tsv"), "y") == ["Leeds, north", "Hull, east"]
     assert len(read("y\n")) == 0
+    assert values(read('y\r\r\n1\r\r\n""\r\r\n2\r\r\n'), "y") == [1, None, 2]
+    assert values(read("y\n1\n\nlost\n2\n"), "y") == ["1", None, "lost", "2"]
 
 
 def test_rows_of_missing_values_are_kept_unless_empty_and_last(read):
@@ -100,11 +104,41 @@ def test_row_names_codes_and_doubts(read):
         assert rows.column("z").doubt == "`heavy` in column `z`, row 2 of d.csv is not a number"
 
 
-def test_a_row_of_totals_is_skipped_only_if_it_adds_up(tmp_path):
-    for total, count in (5, 2), (6, 3):
-        (tmp_path / "d.csv").write_text(f"site,y\na,2\nb,3\nTotal,{total}\n")
-        rows = read_data(tmp_path / "d.csv")
-        assert (len(rows), len(rows.notes)) == (count, 3 - count)
+@pytest.mark.parametrize(
+    ("footer", "kept", "note"),
+    [
+        ("Total,12", [], "skipped"),
+        (",\nMean:,4\nSD,2.65", [], "last 2 rows"),
+        ("Total,13", [13], ""),
+        ("max,7", [7], ""),
+    ],
+)
+def test_rows_of_totals_are_skipped_only_if_they_add_up(read, footer, kept, note):
+    rows = read(f"site,y\na,2\nb,3\nc,7\n{footer}\n")
+    assert values(rows, "y") == [value for batch in rows.batches() for value in values(batch, "y")] == [2, 3, 7, *kept]
+    assert [note in own for own in rows.notes] == [True] * bool(note)
+
+
+def test_a_total_with_no_name_is_kept_and_noted(tmp_path):
+    (tmp_path / "d.csv").write_text("site,y\na,2\nb,3\nc,7\n,12\n")
+    rows = read_data(tmp_path / "d.csv")
+    assert len(rows) == 4 and "looks like a total" in rows.notes[0]
+
+
+@pytest.mark.parametrize("late", ["01", "9007199254740993", "heavy", "2,5", "1.234"])
+@pytest.mark.parametrize("distinct", [3, 1200])
+def test_a_late_cell_means_the_same_in_a_large_file(tmp_path, monkeypatch, late, distinct):
+    def meaning():
+        try:
+            return values(read_data(tmp_path / "d.csv"), "y")
+        except DataError as error:
+            return error.message
+
+    (tmp_path / "d.csv").write_text("".join(["x;y\n", *(f"a;{at % distinct}\n" for at in range(1200)), f"a;{late}\n"]))
+    small = meaning()
+    monkeypatch.setattr(delimited, "_HEAD", 4096)
+    # Among many distinct whole numbers, a late leading zero is only padding.
+    assert meaning() == ([*range(1200), 1] if (late, distinct) == ("01", 1200) else small)
 
 
 @pytest.mark.parametrize(
@@ -122,6 +156,8 @@ def test_a_row_of_totals_is_skipped_only_if_it_adds_up(tmp_path):
         ('x,y\n1,"5 inch\n2,b\n3,"7 inch\n', "quote on line 2"),
         ('x,y\n1.5,"1,234"\n2,7\n', "`1,234` in column `y`, row 1 .* two ways"),
         ("x;y\n1;1,234\n2;2,500\n", "two ways"),
+        ("x;y\n1;1.200\n2;560\n", "`1.200` .* two ways"),
+        ("x,y\na,b\n\ufeffx,y\nb,a\n", "row 2 of d.csv repeats the header"),
         ("x;y\n1,5;1.234\n2;7\n", "`1.234` .* two ways"),
         ("x,y\nZürich,1\n".encode("latin-1"), "not UTF-8"),
         ("x,y\n1,2\n".encode("utf-16"), "not UTF-8"),

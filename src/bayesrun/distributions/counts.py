@@ -41,7 +41,7 @@ from bayesrun.distributions.family import (
 )
 from bayesrun.distributions.signature import COUNT, INTEGER, LOCATION, POSITIVE, PROBABILITY, SUCCESS, Signature
 from bayesrun.errors import Declined
-from bayesrun.limits import Budget
+from bayesrun.limits import current_budget
 
 _TABLE = 4096
 RATE = POSITIVE._replace(words="finite, and 0 or more", ends="[)", role="rate")
@@ -216,7 +216,7 @@ class BetaBinomial(Univariate):
             raise Declined("the distribution function of `BetaBinomial` needs a known `n`")
         counts = Axis(int(n.values.max(initial=0)) + 1)
         rows = math.prod(axis.size for axis in {axis for expr in self.standard for axis in expr.axes})
-        Budget().require(8 * rows * counts.size, "the table of this `BetaBinomial`", hint="make `n` smaller")
+        current_budget().require(8 * rows * counts.size, "the table of this `BetaBinomial`", hint="make `n` smaller")
         k = counter(counts)
         return log_up_to(Array(where(k <= n, self.density(k), NEVER), (counts,)), x)
 

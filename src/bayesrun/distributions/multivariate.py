@@ -17,7 +17,7 @@ from bayesrun.distributions.continuous import LOG_2, LOG_2PI, LOG_PI
 from bayesrun.distributions.family import REAL_LINE, Family, Twin, log_beta
 from bayesrun.distributions.signature import COUNT, LOCATIONS, POSITIVE, SCALE_MATRIX, Signature
 from bayesrun.errors import Declined, ModelError
-from bayesrun.limits import Budget
+from bayesrun.limits import current_budget
 
 
 class Factored:
@@ -226,7 +226,7 @@ class LKJ(Definite):
         return int(size), int(size)
 
     def check(self) -> None:
-        Budget().require(float(self.shape[0]) ** 2, "this correlation matrix", hint="make `size` smaller")
+        current_budget().require(float(self.shape[0]) ** 2, "this correlation matrix", hint="make `size` smaller")
 
     def violations(self, value: Array) -> Iterator[Expr]:
         yield from super().violations(value)

@@ -14,12 +14,14 @@ from bayesrun.errors import DataError, did_you_mean, listing
 from bayesrun.model.inputs import Cells
 from bayesrun.model.labels import as_number, match_state, tidy, truth_values
 
-Mark: TypeAlias = Literal[".", ","]
+Mark: TypeAlias = Literal[".", ",", "\x1f"]
+UNSURE: Mark = "\x1f"  # Not even a point can be taken for granted. No number holds this mark.
 Place: TypeAlias = Callable[[int], str]
 
 MISSING = ("", "NA")
 MISSING_AMONG_NUMBERS = ("", "na", "n/a", "nan", "#n/a", "null")
 LARGEST_EXACT = 2**53
+_UNSEEN = "\ufeff\u200b\u200e\u200f\u2060\x1a"  # Left by pasting from the web, by joining files, and by DOS.
 _TRUTH = {"false": 0.0, "true": 1.0}
 _GROUPED = {
     ".": r"[+-]?[1-9][0-9]{0,2}([, '’\u202f])[0-9]{3}(?:\1[0-9]{3})*(?:\.[0-9]*)?",
@@ -29,7 +31,7 @@ _GROUPED = {
 
 def clean(text: str) -> str:
     """A cell without its padding. After padding a reader takes quotes for part of the text, so they go too."""
-    inner = tidy(text)
+    inner = tidy(tidy(text).strip(_UNSEEN))
     padded_quotes = text[:1].isspace() and len(inner) > 1 and inner[0] == inner[-1] == '"'
     return inner[1:-1].replace('""', '"').strip() if padded_quotes else inner
 
@@ -38,7 +40,7 @@ def read_number(text: str, mark: Mark) -> float | None:
     """The number that `text` spells if `mark` is the decimal mark. Its digits may be in groups of three."""
     if mark == "." and (number := as_number(text)) is not None:
         return number
-    text = text.replace("−", "-")
+    text = text.replace("−", "-").replace("–", "-")
     if grouped := re.fullmatch(_GROUPED[mark], text):
         text = text.replace(grouped[1], "")
     return None if mark == "," and "." in text else as_number(text.replace(mark, "."))
@@ -102,12 +104,12 @@ def _is_rounded(whole: int) -> bool:
 def _numbers(texts: Sequence[str], file_mark: Mark | None, cell: Callable[[Iterable[str]], str]) -> dict[str, float]:
     """Those of `texts` that are numbers, all read with one decimal mark."""
     plain = {text: number for text in texts if (number := as_number(text)) is not None}
-    if len(plain) == len(texts) and file_mark != ",":
+    if len(plain) == len(texts) and file_mark in (None, "."):
         return plain
     point = {text: number for text in texts if (number := read_number(text, ".")) is not None}
     comma = {text: number for text in texts if (number := read_number(text, ",")) is not None}
     own_mark = proven_mark(texts)
-    if (own_mark or file_mark) == ",":
+    if (own_mark or file_mark) == "," or (not own_mark and file_mark == UNSURE and len(plain) == len(texts)):
         # A point among decimal commas may be a slip, unless some cell shows that it separates thousands.
         chosen, other = comma, "."
     else:

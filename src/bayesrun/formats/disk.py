@@ -77,18 +77,23 @@ def _similar_file(path: Path) -> str | None:
         return f"there is no folder `{path.parent}`"
 
 
+def read_rest(stream: IO[bytes], path: Path, megabytes: int, kind: str) -> bytes:
+    """What is left of an open file, if that is at most so many megabytes."""
+    parts, room = [], megabytes << 20
+    too_large = not is_compressed(path) and os.fstat(stream.fileno()).st_size > room
+    while not too_large and (part := stream.read(1 << 16)):
+        parts.append(part)
+        room -= len(part)
+        too_large = room < 0
+    if too_large:
+        raise LimitError(f"`{path}` is larger than {megabytes} MB, the limit for {kind}", hint="split it up")
+    return b"".join(parts)
+
+
 def read_text(path: Path, megabytes: int, kind: str) -> str:
     """A whole file of at most so many megabytes, with every line ending as `\\n`."""
     with reading(path) as stream:
-        parts, room = [], megabytes << 20
-        too_large = not is_compressed(path) and os.fstat(stream.fileno()).st_size > room
-        while not too_large and (part := stream.read(1 << 16)):
-            parts.append(part)
-            room -= len(part)
-            too_large = room < 0
-        if too_large:
-            raise LimitError(f"`{path}` is larger than {megabytes} MB, the limit for {kind}", hint="split it up")
-        content = b"".join(parts)
+        content = read_rest(stream, path, megabytes, kind)
         declared = content.startswith(b"<?xml") and re.match(_XML_ENCODING, content)
         text = content.decode(declared[1].decode() if declared else "utf-8-sig")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

@@ -19,7 +19,7 @@ from bayesrun.errors import DataError, LimitError, Source, Span
 from bayesrun.formats.cells import LARGEST_EXACT, interpret
 from bayesrun.formats.disk import empty_file, read_text
 from bayesrun.formats.files import read_data
-from bayesrun.limits import Budget
+from bayesrun.limits import current_budget
 from bayesrun.model.inputs import Cells, DataTable, DataValue
 from bayesrun.model.labels import number_text, tidy
 
@@ -37,14 +37,15 @@ def read_json(path: Path) -> DataValue:
         return result
 
     # Python's objects take about eight times the room of their text.
-    text = read_text(path, Budget().memory // 8 >> 20, "a JSON file in this much memory")
+    text = read_text(path, max(current_budget().memory // 8 >> 20, 1), "a JSON file in this much memory")
     if not text.strip():
         raise empty_file(path)
     try:
         value = json.loads(text, object_pairs_hook=record)
     except json.JSONDecodeError as error:
         span = Span(Source(str(path), text), error.pos, error.pos + 1)
-        raise DataError(f"this is not valid JSON: {error.msg[0].lower()}{error.msg[1:]}", span) from None
+        hint = "JSON is one value, with straight double quotes, and no comments or commas before a closing bracket"
+        raise DataError(f"this is not valid JSON: {error.msg[0].lower()}{error.msg[1:]}", span, hint) from None
     except RecursionError:
         raise _too_deep(path.name) from None
     except ValueError:
@@ -140,7 +141,7 @@ def _flatten(value: Any, name: str) -> tuple[tuple[int, ...], Sequence[Any]]:
             break
         if len(shape) == _DEEPEST:
             raise _too_deep(name)
-        Budget().require(len(level) * lengths[0], f"`{name}`")
+        current_budget().require(len(level) * lengths[0], f"`{name}`")
         shape, level = (*shape, lengths[0]), list(chain.from_iterable(level))
     return shape, level
 

@@ -135,6 +135,10 @@ def with_nodes(old: Declarations, source: Spreadsheet, add: bool, span: Span, no
             skipped.setdefault("names the rows" if len(distinct) else "is empty", []).append(heading)
             continue
         states = _states(heading, cells, distinct)
+        if cells.doubt:
+            notes.append(f"`{heading}` is read as text, since {cells.doubt}")
+        elif len(cells.texts) > _MOST_WHOLE_NUMBERS:
+            notes.append(f"`{heading}` is text such as `{cells.texts[0]}`, so it has {len(cells.texts):,} states")
         for state in (state for state in states or () if state.lower() in MISSING_AMONG_NUMBERS):
             notes.append(f"`{state}` in column `{heading}` is read as a state; leave a cell empty where it is unknown")
         labels = None if states is None else ast.States(span, tuple(ast.Label(span, state) for state in states))

@@ -11,7 +11,8 @@ from bayesrun.learning.columns import Spreadsheet
 from bayesrun.learning.structure.scores import Score
 from bayesrun.learning.tables.estimates import Prior
 from bayesrun.model.scope import Scope
-from bayesrun.model.values import Record, known_count, known_number
+from bayesrun.model.values import known_count, known_number
+from bayesrun.queries.statement import rows_of
 from bayesrun.syntax import nodes as ast
 
 _PARTS = ("nodes", "edges", "tables")
@@ -69,11 +70,7 @@ def _lower(scope: Scope, statement: ast.Learn, seed: int) -> Request:
             options[option.name] = _option(scope, option.name, option.value)
     weights, source = options.pop("weights", None), None
     if statement.source is not None:
-        record = scope.lower(statement.source)
-        if not isinstance(record, Record) or record.table is None:
-            hint = 'declare one: `data cases = "cases.csv"`'
-            raise ModelError(f"`{statement.source.span.text}` is not a table", statement.source.span, hint)
-        source = Spreadsheet(record, scope, weights)
+        source = Spreadsheet(rows_of(scope, statement.source)[0], scope, weights)
     elif parts != ("tables",) or weights is not None:
         raise ModelError("only tables can be learned from `observe`, with no weights", hint="add `from` and a table")
     return Request(statement.span, parts, source, options.pop("seed", seed), **options)

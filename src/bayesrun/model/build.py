@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import product
 
+import numpy as np
+
 from bayesrun.algebra.arrays import unravel
 from bayesrun.algebra.build import where
 from bayesrun.algebra.rewrite import substitute
-from bayesrun.errors import BayesError, DataError, LimitError, ModelError, Span, did_you_mean, located
+from bayesrun.errors import BayesError, DataError, ModelError, Span, did_you_mean, located
 from bayesrun.limits import Budget
 from bayesrun.model.conditions import lower_conditions
 from bayesrun.model.declarations import Declarations
@@ -18,7 +20,7 @@ from bayesrun.model.indexing import field
 from bayesrun.model.inputs import DataValue, Network
 from bayesrun.model.laws import Potential
 from bayesrun.model.model import Model
-from bayesrun.model.namespace import Namespace
+from bayesrun.model.namespace import Namespace, too_long_a_chain
 from bayesrun.model.networks import Column, TableFactor, TableLaw
 from bayesrun.model.regions import base_of, binds, key_of, region_of, unbound
 from bayesrun.model.scope import Scope, Unsettled
@@ -34,13 +36,12 @@ def lowering(span: Span | None) -> Iterator[None]:
     """Around one statement, so that whatever goes wrong is a fault with a place."""
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _FRAMES))
     try:
-        with located(span):
+        with located(span), np.errstate(all="ignore"):
             yield
     except Unsettled:
         raise ModelError("this is needed to declare itself", span, "use constants as indices and states") from None
     except RecursionError:
-        hint = "declare each name before its use, or write the chain as an array"
-        raise LimitError("this depends on too long a chain of later declarations", span, hint) from None
+        raise too_long_a_chain(span) from None
 
 
 def build(

@@ -13,7 +13,7 @@ from bayesrun.algebra import arrays
 from bayesrun.algebra.build import ONE, ZERO, apply, counter, equal, exp, log, log1p, reduce, sqrt, total, where
 from bayesrun.algebra.graph import Array, Axis, Constant, Expr
 from bayesrun.errors import ModelError
-from bayesrun.limits import Budget
+from bayesrun.limits import current_budget
 from bayesrun.model.labels import number_text
 from bayesrun.model.values import (
     Value,
@@ -37,7 +37,6 @@ class Function(NamedTuple):
     parameters: tuple[str, ...] = ("x",)
     required: int = 1
     fitted: bool = False
-    takes_budget: bool = False
 
 
 def _elementwise(formula: Callable[[Expr], Expr]) -> Function:
@@ -156,6 +155,7 @@ def _square(x: Value, function: str) -> Value:
 
 def _diag(x: Value) -> Value:
     if len(x.dims) == 1:
+        current_budget().require(x.shape[0] ** 2, "this array")
         column = Axis(x.shape[0])
         return Value(numeric(x).expr * equal(counter(x.dims[0]), counter(column)), (*x.dims, column), x.labels * 2)
     return _square(x, "diag").moved({x.dims[1]: x.dims[0]}, x.dims[:1], x.labels[:1])
@@ -168,14 +168,14 @@ def _cholesky(x: Value) -> Value:
     return x.holding(factor)
 
 
-def _filled(content: Expr, budget: Budget, *sizes: Value) -> Value:
+def _filled(content: Expr, *sizes: Value) -> Value:
     shape = [known_count(size, "a size") for size in sizes]
-    budget.require(math.prod(shape), "this array")
+    current_budget().require(math.prod(shape), "this array")
     return from_array(Array(content, tuple(map(Axis, shape))))
 
 
-def _identity(budget: Budget, n: Value) -> Value:
-    frame = _filled(ZERO, budget, n, n)
+def _identity(n: Value) -> Value:
+    frame = _filled(ZERO, n, n)
     return frame.holding(equal(*map(counter, frame.dims)))
 
 
@@ -229,7 +229,7 @@ FUNCTIONS: dict[str, Function] = {
     "transpose": Function(lambda x: x._replace(dims=x.dims[::-1], labels=x.labels[::-1])),
     "diag": Function(_diag),
     "cholesky": Function(_cholesky),
-    "identity": Function(_identity, ("n",), takes_budget=True),
-    "zeros": Function(lambda budget, **sizes: _filled(ZERO, budget, *sizes.values()), ("n", "m"), takes_budget=True),
-    "ones": Function(lambda budget, **sizes: _filled(ONE, budget, *sizes.values()), ("n", "m"), takes_budget=True),
+    "identity": Function(_identity, ("n",)),
+    "zeros": Function(lambda **sizes: _filled(ZERO, *sizes.values()), ("n", "m")),
+    "ones": Function(lambda **sizes: _filled(ONE, *sizes.values()), ("n", "m")),
 }

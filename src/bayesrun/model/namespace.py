@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesrun.algebra.build import flat_position, lookup, take
-from bayesrun.errors import BayesError, DataError, ModelError, located
+from bayesrun.errors import BayesError, DataError, LimitError, ModelError, Span, located
 from bayesrun.limits import Budget
 from bayesrun.model.data import lower_summary, with_unknown_gaps
 from bayesrun.model.declarations import Declarations, Definition
@@ -23,6 +23,11 @@ from bayesrun.syntax import nodes as ast
 
 if TYPE_CHECKING:
     from bayesrun.model.unknowns import Unknown
+
+
+def too_long_a_chain(span: Span | None) -> LimitError:
+    hint = "declare each name before its use, or write the chain as an array"
+    return LimitError("this depends on too long a chain of later declarations", span, hint)
 
 
 class Namespace:
@@ -64,6 +69,8 @@ class Namespace:
                 thing = self._resolved[name] = self.observed(name, self.define(name))
             except BayesError as error:
                 thing = self._resolved[name] = error
+            except RecursionError:  # Kept as a fault, or each name on the way would walk the whole chain again.
+                thing = self._resolved[name] = too_long_a_chain(None)
             finally:
                 self._open.pop(name, None)
             if name in self.unknowns and isinstance(thing, Value):
@@ -133,6 +140,7 @@ class Namespace:
 
     def wrap(self, name: str, data: DataValue, table: DataTable | None = None) -> Thing:
         if isinstance(data, Cells):
+            self.notes += [f"`{name}` is read as text, since {data.doubt}"] * bool(data.doubt)
             self.columns[name] = from_cells(data), table
             return self.columns[name][0]
         stored = tuple(data) if isinstance(data, dict) else data.columns

@@ -29,6 +29,7 @@ from bayesrun.model.values import (
     from_text,
     no_such_state,
     numeric,
+    require_array,
     stacked,
     together,
     truth,
@@ -96,7 +97,7 @@ class Scope:
         inner = self.within(values.mask)
         inner.bound = {**self.bound, name: Value(values.expr, states=values.states)}
         inner.axes = (*self.axes, *values.dims)
-        self.names.budget.require(math.prod(shape_of(inner.axes)), "these indices")
+        require_array(shape_of(inner.axes), "these indices")
         return inner
 
     def binder_values(self, node: ast.Expression) -> Value:
@@ -325,7 +326,7 @@ class Scope:
         return self.apply(node, function, values)
 
     def apply(self, node: ast.Call, function: Function, values: dict[str, Value]) -> Value:
-        return function.compute(self.names.budget, **values) if function.takes_budget else function.compute(**values)
+        return function.compute(**values)
 
     def unknown_function(self, name: str, others: Iterable[str] = ()) -> BayesError:
         from bayesrun.distributions.registry import FAMILIES

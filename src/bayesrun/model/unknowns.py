@@ -244,6 +244,7 @@ def _lower_states(scope: Scope, node: ast.States | ast.Expression) -> tuple[str,
         states = BOOL
     else:
         value = scope.value(node)
+        scope.names.budget.require(30 * math.prod(value.shape), "these states")
         listed = value.known()
         if (
             listed is None

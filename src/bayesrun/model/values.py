@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -13,13 +14,15 @@ from bayesrun.algebra.evaluate import evaluate
 from bayesrun.algebra.graph import Array, Axis, Constant, Expr
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
-from bayesrun.errors import DataError, ModelError, did_you_mean, listing
+from bayesrun.errors import DataError, LimitError, ModelError, did_you_mean, listing
+from bayesrun.limits import current_budget
 from bayesrun.model.inputs import Cells, DataTable
 from bayesrun.model.labels import as_number, match_state, number_text, truth_values
 from bayesrun.model.laws import Summary
 from bayesrun.model.ranges import range_of
 from bayesrun.model.variables import Labels, RandomVariable
 
+_MOST_AXES = 32  # NumPy allows 64, and backends add their own.
 BOOL = ("false", "true")
 
 
@@ -267,6 +270,12 @@ def together(*values: Value) -> tuple[Value, list[Expr]]:
     return frame._replace(mask=mask), exprs
 
 
+def require_array(shape: Sequence[int], what: str) -> None:
+    if len(shape) > _MOST_AXES:
+        raise LimitError(f"{what} would have more than {_MOST_AXES} axes", hint="use fewer indices")
+    current_budget().require(math.prod(shape), what)
+
+
 def stacked(items: Sequence[Value], labels: Labels | None = None) -> Value:
     """Values of one shape, along a new first dimension."""
     if not items:
@@ -278,6 +287,7 @@ def stacked(items: Sequence[Value], labels: Labels | None = None) -> Value:
                 f"the items of this array differ in shape: {shape_text(first.shape)}, then {shape_text(item.shape)}",
                 hint="give every row the same length, with `NA` for a missing value",
             )
+    require_array((len(items), *first.shape), "this array")
     parts = [matched(item, first) if item.dims else item for item in common_states(items)]
     constants = [values for part in parts if (values := part.known()) is not None]
     whole = arrays.constant(constants) if len(constants) == len(parts) else arrays.stack([p.array for p in parts])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 import sys
 import time
@@ -18,6 +19,14 @@ if TYPE_CHECKING:
     from bayesrun.queries.answer import Answer
 
 _PATIENCE = 0.5  # seconds before a progress bar appears
+_STAND_INS = dict(zip("█▉▊▋▌▍▎▏▇▆▅▄▃▂▁×", "#####   ##::.._x", strict=True)) | {"±": "+-", "⊥": "_||_", "φ": "phi"}
+
+
+def _in_ascii(error: UnicodeError) -> tuple[str, int]:
+    """For characters that the terminal lacks. Those of names are escaped, so that names stay distinct."""
+    assert isinstance(error, UnicodeEncodeError)
+    lacking = error.object[error.start : error.end]
+    return "".join(_STAND_INS.get(character) or ascii(character)[1:-1] for character in lacking), error.end
 
 
 class Report(ABC):
@@ -27,9 +36,10 @@ class Report(ABC):
         self._started = time.monotonic()
 
     def __enter__(self) -> Self:
+        codecs.register_error("bayesrun", _in_ascii)
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
-                stream.reconfigure(errors="replace")
+                stream.reconfigure(errors="bayesrun")
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:

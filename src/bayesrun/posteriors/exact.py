@@ -12,7 +12,7 @@ import numpy as np
 from bayesrun.algebra.operations import SCALAR, Floats
 from bayesrun.distributions.base import ROUNDING
 from bayesrun.distributions.roots import first_crossing
-from bayesrun.limits import Budget
+from bayesrun.limits import current_budget
 from bayesrun.posteriors.base import Estimate, Marginal
 from bayesrun.posteriors.quadrature import average
 
@@ -59,7 +59,9 @@ class Exact(Marginal):
     def atoms(self, log_tail: float = -700.0) -> tuple[Floats, Floats]:
         """The values of a discrete quantity, leaving out tails below `log_tail`, and their probabilities."""
         first, last = self._reach(log_tail)
-        Budget().require(8 * (last - first + 1), "the list of this quantity's values", hint="ask for `interval`")
+        current_budget().require(
+            8 * (last - first + 1), "the list of this quantity's values", hint="ask for `interval`"
+        )
         values = np.arange(first, last + 1)
         return values, np.exp(self.log_pdf(values))
 

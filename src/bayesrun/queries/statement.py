@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 from bayesrun.errors import InferenceError, ModelError, did_you_mean, listing, located
 from bayesrun.model.build import lowering
+from bayesrun.model.inputs import Cells, DataTable
 from bayesrun.model.model import Model
-from bayesrun.model.values import Record, known_number
+from bayesrun.model.scope import Scope
+from bayesrun.model.values import Record, Value, known_number
 from bayesrun.posteriors.base import EXACT, METHODS, Settings
 from bayesrun.queries.question import Context, Question, Result
 from bayesrun.queries.scope import Meaning, QueryScope, Shared
@@ -67,6 +69,26 @@ def with_options(settings: Settings, options: Mapping[str, Any]) -> Settings:
     )
 
 
+def rows_of(scope: Scope, node: ast.Expression) -> tuple[Record, DataTable]:
+    """A table, or the vectors of a JSON object or dict as one."""
+    record = scope.lower(node)
+    if isinstance(record, Record):
+        if record.table is not None:
+            return record, record.table
+        columns = {
+            name: Cells(numbers, "number" if value.states is None else "text", value.states or ())
+            for name in record.fields
+            if isinstance(value := record.get(name), Value) and value.dims and (numbers := value.known()) is not None
+        }
+        if columns:
+            from bayesrun.formats.tables.frames import as_table
+
+            with located(node.span, "give every column one value for each row"):
+                table = as_table(columns, record.name)
+            return record._replace(fields=table.columns, table=table), table
+    raise ModelError(f"`{node.span.text}` is not a table", node.span, 'declare one: `data cases = "cases.csv"`')
+
+
 def lower_query(model: Model, node: ast.Query, earlier: Mapping[str, Meaning]) -> Query:
     scope = QueryScope(Shared(model, earlier))
     with lowering(node.span):
@@ -75,12 +97,8 @@ def lower_query(model: Model, node: ast.Query, earlier: Mapping[str, Meaning]) -
             from bayesrun.queries.rows import EachRow
 
             with located(node.each.span):
-                record = scope.lower(node.each)
-                if not isinstance(record, Record) or record.table is None:
-                    raise ModelError(
-                        f"`{node.each.span.text}` is not a table", hint='declare one: `data cases = "cases.csv"`'
-                    )
-                question = Question(EachRow(model, question, record.table, record).run)
+                record, table = rows_of(scope, node.each)
+                question = Question(EachRow(model, question, table, record).run)
         options: dict[str, Any] = {}
         for option in node.options:
             with located(option.span):

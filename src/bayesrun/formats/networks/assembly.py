@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bayesrun.errors import DataError, Source, Span, did_you_mean, listing
-from bayesrun.limits import Budget
+from bayesrun.limits import current_budget
 from bayesrun.model.inputs import Network, NetworkNode, NodeKind, NoisyMax
 
 ROW_TOLERANCE = 0.005
@@ -214,7 +214,7 @@ class Assembly:
 def require_room(family: Family) -> None:
     """For a table that is about to be filled in, and so is not bounded by the size of its file."""
     room = 8 * min(math.prod(family.shape), 10**300)  # A list and several arrays hold each number on its way.
-    Budget().require(room, f"the table of `{family.name}`", family.span, "give it fewer parents")
+    current_budget().require(room, f"the table of `{family.name}`", family.span, "give it fewer parents")
 
 
 def describe_row(name: str, parents: Sequence[str], states: Sequence[str]) -> str:

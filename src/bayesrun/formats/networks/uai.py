@@ -21,7 +21,7 @@ from bayesrun.formats.networks.assembly import (
 )
 from bayesrun.formats.networks.names import restore_names, with_stand_ins
 from bayesrun.formats.networks.writing import full_table, require_tables, row_texts
-from bayesrun.limits import Budget
+from bayesrun.limits import current_budget
 from bayesrun.model.inputs import Network, NetworkFactor, NetworkNode
 
 _COMMENT = re.compile(r"#[^\n]*+|^c(?:[ \t][^\n]*+)?$", re.MULTILINE)
@@ -68,7 +68,7 @@ def read(source: Source) -> Network:
     if (kind := start.text.upper()) not in ("BAYES", "MARKOV"):
         raise DataError("expected `BAYES` or `MARKOV`", start)
     nodes, all_states = [], 0
-    budget = Budget()
+    budget = current_budget()
     for index in range(words.integer("the number of variables", 1, most)[0]):
         size, span = words.integer(f"the number of states of `V{index}`", 1, 10**18)
         all_states += size

@@ -6,6 +6,7 @@ import codecs
 import csv
 import io
 import re
+import zlib
 from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -18,11 +19,13 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from bayesrun.errors import DataError
-from bayesrun.formats.cells import LARGEST_EXACT, MISSING_AMONG_NUMBERS, clean, read_number
-from bayesrun.formats.disk import empty_file, extension, is_compressed, reading
-from bayesrun.formats.tables.arrays import encode, memory_reader, texts_to_arrow
+from bayesrun.formats.cells import LARGEST_EXACT, MISSING_AMONG_NUMBERS
+from bayesrun.formats.disk import empty_file, extension, is_compressed, read_rest, reading
+from bayesrun.formats.tables.arrays import memory_reader, texts_to_arrow, to_floats, to_numpy
+from bayesrun.formats.tables.footer import last_filled, may_hold_totals, without_totals
 from bayesrun.formats.tables.layout import Layout, find_layout
-from bayesrun.formats.tables.table import FileStore, Store, Table, batch_rows
+from bayesrun.formats.tables.table import FileStore, Store, Table, batch_rows, largest
+from bayesrun.limits import current_budget
 from bayesrun.model.labels import as_number
 
 _HEAD = 1 << 20  # A smaller file is read at once.
@@ -34,7 +37,8 @@ def read_delimited(path: Path) -> Table:
     with reading(path) as stream:
         head = stream.read(_HEAD)
         if len(head) == _HEAD and not path.is_file():
-            head += stream.read()  # A pipe cannot be read twice.
+            # A pipe cannot be read twice.
+            head += read_rest(stream, path, current_budget().memory // 4 >> 20, "a pipe in this much memory")
         is_whole = len(head) != _HEAD
         text = codecs.getincrementaldecoder("utf-8")().decode(head, final=is_whole)
     if not text.lstrip("\ufeff").strip():
@@ -43,46 +47,30 @@ def read_delimited(path: Path) -> Table:
         raise DataError(f"`{path}` is not UTF-8 text", hint='save it as UTF-8; a spreadsheet calls that "CSV UTF-8"')
     layout = find_layout(text, str(path), extension(path) == ".tsv")
     lazy = _DelimitedStore(path, layout, head, is_whole)
-    store = Store(lazy.whole()) if is_whole else lazy
-    notes = []
+    store: Store = lazy
+    notes: list[str] = []
+    if is_whole or may_hold_totals(_tail(path, layout.start)):
+        rows, notes = without_totals(lazy.whole(), layout.mark, path.name)
+        store = Store(rows)
     if layout.title:
         notes.append(f"`{path.name}` has its header on line {layout.first_line - 1}; the title above is skipped")
-    if is_whole and _ends_in_totals(store.whole(), layout):
-        store = Store(store.whole().slice(0, len(store) - 1))
-        notes.append(f"the last row of `{path.name}` is the total of the others, and is skipped")
     # Spreadsheets save columns that have neither heading nor cells.
     headings = [name if name or _has_cells(store, at) else None for at, name in enumerate(layout.headings)]
     table = Table(path.name, headings, store, layout.mark)
-    table.notes = tuple(notes)
+    table.notes, table.header = tuple(notes), layout.headings
     return table
 
 
-def _ends_in_totals(rows: Any, layout: Layout) -> bool:
-    """Whether the last row says that it is a total, and a column does add up to it."""
-    last = [column[-1].as_py().strip(" :*").lower() for column in rows.columns] if rows.num_rows > 2 else []
-    if not set(last) & {"total", "totals", "grand total", "sum"}:
-        return False
-    for column in rows.columns:
-        texts, codes = encode(column)
-        values = np.array([read_number(clean(text), layout.mark or ".") or 0 for text in texts], float)[codes]
-        if values[-1] and np.isclose(values[:-1].sum(), values[-1], rtol=1e-3, atol=0):
-            return True
-    return False
+def _tail(path: Path, start: int) -> str:
+    if is_compressed(path):
+        return ""
+    with reading(path) as stream:
+        stream.seek(max(start, path.stat().st_size - (1 << 16)))
+        return stream.read().decode(errors="replace")
 
 
 def _has_cells(store: Store, position: int) -> bool:
-    return any(_last_filled(part.select([position])) for part in store.parts())
-
-
-def _last_filled(rows: Any) -> int:
-    """How many rows there are without the empty ones at the end."""
-    if rows.num_rows and any((column[-1].as_py() or "").strip() for column in rows.columns):
-        return int(rows.num_rows)
-    filled = np.zeros(rows.num_rows, bool)
-    for column in rows.columns:
-        texts, codes = encode(column)
-        filled |= np.array([bool(text.strip()) for text in texts])[codes]
-    return int(np.flatnonzero(filled).max(initial=-1)) + 1
+    return any(last_filled(part.select([position])) for part in store.parts())
 
 
 def _has_line_break(rows: Any) -> bool:
@@ -106,14 +94,23 @@ class _DelimitedStore(FileStore):
 
     def whole(self) -> Any:
         if self._rows is None:
+            self._require_room()
             self._rows = pa.concat_tables(self.parts())
         return self._rows
 
+    def _require_room(self) -> None:
+        """Judged from the start of the file, so that one that is too large is refused before it is read."""
+        if not self._is_whole:
+            stored = zlib.compress(self._head) if is_compressed(self.path) else self._head
+            rows = self._head.count(b"\n") * self.path.stat().st_size / len(stored)
+            hint = "`given each` reads a table in parts; for anything else, raise the limit with --max-memory"
+            current_budget().require(rows * len(self._names) / 2, f"the whole of `{self._shown}`", hint=hint)
+
     def typed(self, position: int) -> Any:
         column = self._typed_rows().column(position)
-        if column.type == _ENCODED and self._layout.mark != "," and self._types[position] == pa.float64():
-            return _as_numbers(column)
-        return column
+        if column.type == _ENCODED and self._layout.mark in (None, ".") and self._types[position] == pa.float64():
+            column = _as_numbers(column)
+        return self.given(position) if column.type == pa.float64() and _may_be_rounded(column) else column
 
     def given(self, position: int) -> Any:
         rows = self.whole() if self._types[position] == pa.float64() else self._typed_rows()
@@ -131,7 +128,7 @@ class _DelimitedStore(FileStore):
         return {
             "read_options": arrow_csv.ReadOptions(use_threads=threads, column_names=self._names, block_size=_BLOCK),
             "parse_options": arrow_csv.ParseOptions(
-                delimiter=self._layout.delimiter, ignore_empty_lines=len(self._names) > 1, **parsing
+                delimiter=self._layout.delimiter, ignore_empty_lines=not self._layout.keeps_empty_lines, **parsing
             ),
             "convert_options": arrow_csv.ConvertOptions(
                 column_types=dict(zip(self._names, types, strict=True)),
@@ -143,6 +140,7 @@ class _DelimitedStore(FileStore):
     def _typed_rows(self) -> Any:
         """The whole of a tidy file in one pass on all cores, with its measurements as numbers. Else it is all text."""
         if self._typed is None:
+            self._require_room()
             try:
                 options = self._options(self._types, threads=True, newlines_in_values=b'"' in self._head)
                 rows = arrow_csv.read_csv(self._open(), **options)
@@ -166,10 +164,10 @@ class _DelimitedStore(FileStore):
                 deque(self._checked_rows(), 0)  # A quote left open would have swallowed the rows below it.
                 quotes_checked = True
             held = pa.concat_tables([held, block])
-            if held.num_rows >= size and (count := _last_filled(held)):
+            if held.num_rows >= size and (count := last_filled(held)):
                 yield held.slice(0, count)
                 held, started = held.slice(count), True
-        if (count := _last_filled(held)) or not started:
+        if (count := last_filled(held)) or not started:
             yield held.slice(0, count)
 
     def _blocks(self) -> Iterator[Any]:
@@ -194,14 +192,12 @@ class _DelimitedStore(FileStore):
         padding = re.compile(rf'" +(?={re.escape(delimiter)}|\r|$)')
         with io.BytesIO(self._head) if self._is_whole else reading(self.path) as stream:
             stream.read(self._layout.start)
-            lines = (
-                padding.sub('"', line) if '"' in line else line
-                for line in io.TextIOWrapper(stream, "utf-8", newline="")
-            )
+            text = io.TextIOWrapper(stream, "utf-8", newline="")
+            lines = (padding.sub('"', line) if '"' in line else line for line in text)
             reader, line = csv.reader(lines, delimiter=delimiter, strict=True), first
             try:
                 for cells in reader:
-                    if len(cells) == width or (width == 1 and not cells):
+                    if len(cells) == width or (self._layout.keeps_empty_lines and not cells):
                         yield cells or [""]
                     elif "".join(cells).strip().strip("\x1a"):
                         raise DataError(
@@ -215,6 +211,8 @@ class _DelimitedStore(FileStore):
                     f"a quote on line {line} of `{self._shown}` is not closed at the end of its cell",
                     hint='a quote inside a quoted cell is written twice: "5"" nail"',
                 ) from None
+            finally:
+                text.close()
 
 
 def _missing_spellings() -> list[str]:
@@ -223,7 +221,10 @@ def _missing_spellings() -> list[str]:
 
 
 def _cheapest_type(sample: Sequence[str], layout: Layout) -> Any:
-    """Plain numbers are converted as they are read, which fails on a later word. Text with few values is encoded."""
+    """Plain numbers are converted as they are read, which fails on a later word. Text with few values is encoded.
+
+    So are whole numbers with few values, which may turn out to be codes, as `1` is beside a later `01`.
+    """
     texts = {text.strip() for text in set(sample) if text.strip().lower() not in MISSING_AMONG_NUMBERS}
 
     def is_plain(text: str) -> bool:
@@ -232,9 +233,16 @@ def _cheapest_type(sample: Sequence[str], layout: Layout) -> Any:
             str(number) == text and number is not None and abs(number) < LARGEST_EXACT / 1000
         )
 
-    if texts and all(map(is_plain, texts)):
+    is_few = 10 * len(texts) <= len(sample)
+    if texts and all(map(is_plain, texts)) and not (is_few and all(map(str.isdigit, texts))):
         return pa.float64()
-    return _ENCODED if 10 * len(texts) <= len(sample) else pa.string()
+    return _ENCODED if is_few else pa.string()
+
+
+def _may_be_rounded(column: Any) -> bool:
+    """Whether a column that starts with whole numbers goes on to one with too many digits."""
+    starts_whole = not np.nan_to_num(np.modf(to_floats(column[:1000]))[0]).any()
+    return starts_whole and any(largest(to_numpy(chunk, 0)) >= LARGEST_EXACT for chunk in column.chunks)
 
 
 def _as_numbers(column: Any) -> Any:

@@ -12,7 +12,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from bayesrun.errors import DataError
-from bayesrun.formats.cells import MISSING_AMONG_NUMBERS, Mark, clean, is_numeral, proven_mark
+from bayesrun.formats.cells import MISSING_AMONG_NUMBERS, UNSURE, Mark, clean, is_numeral, proven_mark
 
 _DELIMITERS = "\t;,|"  # Where two fit equally well, the earlier is less likely to be part of the text.
 _NO_DELIMITER = "\x1f"
@@ -21,7 +21,10 @@ _SAMPLE_ROWS = 100
 
 
 class Layout(NamedTuple):
-    """`start` is the byte after the header, and `first_line` the number of the line there."""
+    """`start` is the byte after the header, and `first_line` the number of the line there.
+
+    With `keeps_empty_lines`, an empty line is a missing value.
+    """
 
     delimiter: str
     headings: tuple[str, ...]
@@ -29,6 +32,7 @@ class Layout(NamedTuple):
     first_line: int
     mark: Mark | None
     title: str | None
+    keeps_empty_lines: bool = False
 
 
 class _Row(NamedTuple):
@@ -62,10 +66,13 @@ def find_layout(text: str, name: str, is_tsv: bool) -> Layout:
             headings = ["", *headings]
     mark = None
     if delimiter != ",":
-        mark = proven_mark({cell for row in body for cell in row.cells})
+        # Spreadsheets separate with semicolons where the comma is taken, and there `1.200` may be a whole number.
+        mark = proven_mark({cell for row in body for cell in row.cells}) or (UNSURE if delimiter == ";" else None)
     title = next((" ".join(filter(None, row.cells)) for row in rows[:at] if row.filled), None)
     start = len("".join(lines[: header.last_line]).encode())
-    return Layout(delimiter, tuple(headings), start, header.last_line + 1, mark, title)
+    # On Windows, Python's `csv` module doubles every line ending unless it is told not to.
+    keeps_empty_lines = len(headings) == 1 and "\r\r\n" not in text
+    return Layout(delimiter, tuple(headings), start, header.last_line + 1, mark, title, keeps_empty_lines)
 
 
 def _split(lines: Sequence[str], delimiter: str) -> list[_Row]:
@@ -114,7 +121,7 @@ def _lone_heading(rows: Sequence[_Row], lines: Sequence[str]) -> int | None:
     *above, at = [at for at in filled if not rows[at].is_numbers] or filled[:1]
     titles = [title for title in above if not rows[title].cells[0].startswith(_REMARKS)]
     is_set_apart = not titles or (not rows[at - 1].filled and titles[-1] - titles[0] < 5)
-    if above and (at == filled[-1] or not is_set_apart):
+    if above and (at == filled[-1] or not is_set_apart or filled.index(at) > len(above)):
         return None
     line = lines[rows[at].last_line - 1]
     return at if all(len(row.cells) == 1 for mark in _DELIMITERS for row in _split([line], mark)) else None

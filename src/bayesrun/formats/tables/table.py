@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from copy import copy
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from bayesrun.errors import DataError, did_you_mean, listing
 from bayesrun.formats.cells import LARGEST_EXACT, Mark, Place, clean, interpret, match_cells
 from bayesrun.formats.tables.arrays import encode, is_number, numbers_to_arrow, to_floats
+from bayesrun.limits import current_budget
 from bayesrun.model.inputs import Cells, DataTable
 
 BATCH_CELLS = 1 << 21
@@ -45,8 +47,22 @@ class Store:
 
     def parts(self) -> Iterator[Any]:
         rows = self.whole()
-        size = batch_rows(rows.num_columns)
+        size = self.part_size(rows.num_columns)
         return (rows.slice(start, size) for start in range(0, max(rows.num_rows, 1), size))
+
+    def part_size(self, width: int) -> int:
+        """About a batch, and such that the parts are alike and a part is not divided again."""
+        return max(1, -(-len(self) // max(1, round(len(self) / batch_rows(width)))))
+
+    def sections(self) -> Iterator[Store]:
+        """Stores that have the same `parts` between them, and that another process can read for itself."""
+        return map(Store, self.parts())
+
+    def __getstate__(self) -> dict[str, Any]:
+        rows = self._rows
+        if rows is not None and 2 * rows.nbytes < rows.get_total_buffer_size():  # a slice would take all it is cut from
+            rows = rows.take(numbers_to_arrow(np.arange(rows.num_rows)))
+        return {**vars(self), "_rows": rows}
 
 
 class FileStore(Store):
@@ -67,12 +83,15 @@ class FileStore(Store):
     @property
     def path(self) -> Path:
         if self._current_stamp() != self._stamp:
-            raise DataError(f"`{self._path}` has changed since it was opened", hint="load the model again")
+            hint = "load the model again; on a cluster, every worker must see the same file at this path"
+            raise DataError(f"`{self._path}` has changed since it was opened, or is not there", hint=hint)
         return self._path
 
 
 class Table(DataTable):
     """Threads may share a table: at worst two of them convert the same column, to the same result."""
+
+    header: tuple[str, ...] = ()  # Where that is a line of text, as the rows are.
 
     def __init__(self, name: str, headings: Sequence[str | None], store: Store, mark: Mark | None = None) -> None:
         """A column whose heading is None is left out."""
@@ -98,15 +117,29 @@ class Table(DataTable):
         return self._converted[name]
 
     def _convert(self, name: str) -> Cells:
+        current_budget().require(len(self), f"column `{name}` of {self.name}")
         column = self._store.typed(self._position(name))
         if pa.types.is_boolean(column.type):
             return Cells(to_floats(column), "truth")
         if is_number(column.type):
             values = to_floats(column)
-            if pa.types.is_floating(column.type) or _largest(values) < LARGEST_EXACT:
+            if pa.types.is_floating(column.type) or largest(values) < LARGEST_EXACT:
                 return Cells(values)
         distinct, codes = self._encode(name, column)
-        return interpret(distinct, codes, self._cell_place(name), self._mark)
+        cells = interpret(distinct, codes, self._cell_place(name), self._mark)
+        if len(self.header) > 1 and name in cells.texts:
+            self._refuse_repeated_header(np.flatnonzero(cells.values == cells.texts.index(name)))
+        return cells
+
+    def _refuse_repeated_header(self, rows: NDArray[np.intp]) -> None:
+        """Joining files leaves rows in which every column holds its own heading, as it does nowhere else."""
+
+        def repeats(position: int, heading: str) -> bool:
+            texts, codes = encode(self._store.given(position))
+            return np.array_equal(np.flatnonzero(np.array([clean(text) == heading for text in texts])[codes]), rows)
+
+        if all(starmap(repeats, enumerate(self.header))):
+            raise DataError(f"{self.place(rows[0])} repeats the header", hint="delete that row")
 
     def states(self, name: str, states: Sequence[str]) -> NDArray[np.int32]:
         column = self._store.given(self._position(name))
@@ -141,21 +174,27 @@ class Table(DataTable):
         else:
             origins = np.asarray(range(len(self)) if self._origins is None else self._origins, np.intp)
             rows = np.arange(len(self))[rows]
-            table = self._with_rows(self._store.whole().take(numbers_to_arrow(rows)), origins[rows])
+            table = self._with_rows(Store(self._store.whole().take(numbers_to_arrow(rows))), origins[rows])
         if columns is not None:
             table._positions = {name: self._position(name) for name in columns}
             table.columns = tuple(table._positions)
         return table
 
-    def _with_rows(self, rows: Any, origins: range | NDArray[np.intp]) -> Table:
+    def _with_rows(self, store: Store, origins: range | NDArray[np.intp]) -> Table:
         table = copy(self)
-        table._store, table._origins, table._converted = Store(rows), origins, {}
+        table._store, table._origins, table._converted = store, origins, {}
         return table
 
     def batches(self) -> Iterator[Table]:
+        return self._divided(map(Store, self._store.parts()))
+
+    def sections(self) -> Iterator[Table]:
+        return self._divided(self._store.sections())
+
+    def _divided(self, parts: Iterator[Store]) -> Iterator[Table]:
         start = 0
-        for part in self._store.parts():
-            stop = start + part.num_rows
+        for part in parts:
+            stop = start + len(part)
             yield self._with_rows(part, range(start, stop) if self._origins is None else self._origins[start:stop])
             start = stop
 
@@ -163,5 +202,5 @@ class Table(DataTable):
         return self._store.whole().select(list(self._positions.values())).rename_columns(self.columns)
 
 
-def _largest(values: NDArray[np.float64]) -> float:
+def largest(values: NDArray[np.float64]) -> float:
     return float(max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)))
