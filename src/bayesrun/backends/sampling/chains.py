@@ -27,11 +27,8 @@ _MOST_OPERATIONS = 1.5e12
 
 def converged(draws: Floats) -> bool:
     """Whether every quantity that varies passes. The shape is (chains, draws, ...)."""
-    mixed = not (diagnostics.rhat(draws) >= MOST_RHAT).any()
-    return mixed and bool(
-        (diagnostics.ess_bulk(draws) >= LEAST_EFFECTIVE).all()
-        and (diagnostics.ess_tail(draws) >= LEAST_EFFECTIVE).all()
-    )
+    rhat, bulk, tail = diagnostics.checks(draws)
+    return not (rhat >= MOST_RHAT).any() and bool((np.minimum(bulk, tail) >= LEAST_EFFECTIVE).all())
 
 
 class Chains:
@@ -45,10 +42,9 @@ class Chains:
         self._acceptance, self._higher_acceptances = 0.0, list(_ACCEPTANCES)
         self._may_centre_vectors = any(block.complete and can_whiten(block.law) for block in self.space.blocks)
         self._regroupings = 0
-        # In a few dimensions, successive draws of NUTS are alike.
-        self._thinning = 3 if self.space.dimension <= 2 and self.space.cost < 5000 else 1
         self._judged: tuple[Draws, bool] | None = None
-        usual = 1000 if self.space.cost < 2e5 else 500
+        # A costly model starts short, and grows by less.
+        usual, self._growth = (1000, 2.0) if self.space.cost < 2e5 else (500 if self.space.cost < 2e6 else 300, 1.5)
         self._length = max(usual, math.ceil((settings.draws or 0) / CHAINS))
         self._begin(start.positions, start.scales)
         if (
@@ -86,7 +82,7 @@ class Chains:
         while not self.sound and self._improve():
             pass
         if self.settings.unchecked and self.draws.length < self._length:
-            self.draws = self.draws.followed_by(self._sample(self._length - self.draws.length))
+            self.draws = self.draws.followed_by(self._sampler.sample(self._length - self.draws.length))
 
     def _improve(self) -> bool:
         """Try the next remedy. False if there is none, or no budget for it."""
@@ -98,9 +94,9 @@ class Chains:
             return False
         if not (self._regroup() or ((self.draws.divergences or self._sluggish) and self._retune())):
             longest = min(_LONGEST, budget.memory // (8 * 4 * CHAINS * space.dimension))
-            if self.draws.divergences or 2 * self._length > longest:
+            if self.draws.divergences or self._growth * self._length > longest:
                 return False
-            self._length *= 2
+            self._length = 2 * round(self._growth * self._length / 2)
             self.steps.append(f"Lengthened the chains to {self._length:,} draws each")
         self._fill()
         return True
@@ -122,17 +118,7 @@ class Chains:
         """Draw up to the length wanted, but stop soon after a divergence, since these draws will not be kept."""
         while self.draws.length < self._length and not (self.draws.divergences or self.settings.budget.expired):
             count = min(self._length - self.draws.length, max(2 * self.draws.length, 1000))
-            self.draws = self.draws.followed_by(self._sample(count))
-
-    def _sample(self, length: int) -> Draws:
-        """Keeping every few draws of a cheap chain costs less than checking and summarising them all."""
-        every, draws = self._thinning, self._sampler.sample(length * self._thinning)
-        length = draws.length // every
-        kept = {name: values[:, : length * every : every] for name, values in draws.statistics.items()}
-        kept["diverging"] = (
-            draws.statistics["diverging"][:, : length * every].reshape(CHAINS, length, every).max(axis=2)
-        )
-        return Draws(draws.positions[:, : length * every : every], kept)
+            self.draws = self.draws.followed_by(self._sampler.sample(count))
 
     def _begin(self, positions: Floats, scales: Floats) -> None:
         """Warm up afresh, and make a few draws."""
@@ -142,7 +128,7 @@ class Chains:
         self._sampler.warm_up()
         if self._acceptance:
             self._sampler.retune(self._acceptance)
-        self.draws = self._sample(_PILOT)
+        self.draws = self._sampler.sample(_PILOT)
 
     def _retune(self) -> bool:
         if not self._higher_acceptances:
@@ -150,7 +136,7 @@ class Chains:
         self._acceptance = self._higher_acceptances.pop(0)
         if len(self._higher_acceptances) < 2 or not self._reshape():
             self._sampler.retune(self._acceptance)
-            self.draws = self._sample(_PILOT)
+            self.draws = self._sampler.sample(_PILOT)
         self.steps.append(f"Retuned for an acceptance rate of {self._acceptance}")
         return True
 
@@ -217,7 +203,7 @@ def _stray(draws: Draws) -> np.ndarray:
     """A chain's log mass is about its mean log density plus the entropy of a normal with its spread."""
     heights, positions = draws.statistics["lp"], draws.positions
     with np.errstate(all="ignore"):
-        entropy = np.log(positions.std(axis=1)).sum(axis=1)
+        entropy = np.array([np.log(chain.std(axis=0)).sum() for chain in positions])
         if 10 * positions.shape[2] < draws.length:
             entropy += [np.linalg.slogdet(np.atleast_2d(np.corrcoef(chain.T))).logabsdet / 2 for chain in positions]
     height = heights.mean(axis=1)

@@ -3,47 +3,30 @@
 from __future__ import annotations
 
 import math
-from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesrun.backends.sampling.nuts import metric
-from bayesrun.backends.sampling.nuts.trajectory import MAX_DEPTH, SLOTS, STATISTICS, advance, slot_size
+from bayesrun.backends.sampling.nuts.leaps import NO_PROPOSAL, fit_proposal
+from bayesrun.backends.sampling.nuts.legs import Leg, Manner, Target, run_leg
+from bayesrun.backends.sampling.nuts.trajectory import STATISTICS, advance
 from bayesrun.limits import Budget
-from bayesrun.native.kernels import Floats, Ints
+from bayesrun.native.kernels import Floats
 from bayesrun.native.random import stream
-from bayesrun.native.threads import run_tasks, stop_flag
-
-
-class _Manner(NamedTuple):
-    """How trajectories are built."""
-
-    acceptance: float = 0.8  # the rate that the step is tuned for, or 0 to leave it alone
-    least_depth: int = 0
-    most_depth: int = MAX_DEPTH
-    most_parts: int = 128
+from bayesrun.native.tasks import spread
 
 
 # Early windows only have to find the scales and the bulk of the posterior, which short trajectories can do.
-_EARLY_WINDOWS = [(length, _Manner(0.7, 0, depth, 1)) for length, depth in ((6, 3), (10, 4), (14, 6))]
+_EARLY_WINDOWS = [(length, Manner(0.7, 0, depth, 1)) for length, depth in ((6, 3), (10, 4), (14, 6))]
 _MOST_REPEATS = 30
 _WINDOW, _LONGEST_WINDOW = 40, 160
 _EASY_STEPS = 7  # times the fourth root of the dimension: below that, a better metric has little to gain
 _CURVED = 1.7  # a posterior this much wider than its metric is far from normal
-
-
-class Target(Protocol):
-    """A log density: `address` is that of `double f(double *position, double *gradient, void *context)`."""
-
-    @property
-    def dimension(self) -> int: ...
-
-    @property
-    def address(self) -> int: ...
-
-    def context(self) -> Ints:
-        """Memory for one thread's calls, which receive its address."""
+_BRIEF = 1e-3  # seconds of work that are not worth handing to other threads
+_FEW, _MANY = 12, 100  # dimensions: leaps may help up to the first, and short trajectories from the second
+_ALIKE = 0.15  # a correlation between successive draws that is more than chance
+_LEAPS, _LEAST_ACCEPTED = 3, 0.3
 
 
 class Draws(NamedTuple):
@@ -80,13 +63,10 @@ class Sampler:
         self.steps = np.full(chains, size**-0.25)
         self.gradient_count = 0
         self._width = 1.0  # the most by which the draws spread wider than the metric expects
-        self._target, self._budget, self._stop = target, budget, stop_flag()
-        self._contexts = [target.context() for _ in range(chains)]
-        self._slots = np.zeros((chains, SLOTS * slot_size(size)))
-        self._slots[:, :size] = starts
-        # What different threads write is kept a few cache lines apart.
-        self._random = [np.resize(stream(seed, chain), 32) for chain in range(chains)]
-        self._done = np.zeros((chains, 16), dtype=np.int64)
+        self._target, self._budget, self._manner = target, budget, Manner(0.0)
+        self._positions = np.array(starts, dtype=float)
+        self._random = [stream(seed, chain) for chain in range(chains)]
+        self._pace = math.inf  # seconds for a draw of every chain: it decides where work is done, and nothing else
 
     def warm_up(self) -> None:
         """Find the bulk of the posterior, a metric and a step: in 120 draws a chain, or more where that is hard."""
@@ -94,23 +74,47 @@ class Sampler:
             for _ in range(_MOST_REPEATS):
                 if not _climbing(self._learn(length, manner), self._target.dimension):
                     break
-        draws = self._learn(_WINDOW, _Manner(most_depth=8))
+        draws = self._learn(_WINDOW, Manner(most_depth=8))
         easy = _EASY_STEPS * self._target.dimension**0.25
         while 0 < draws.length < _LONGEST_WINDOW and (
             draws.statistics["n_steps"].mean() > easy or self._width > _CURVED
         ):
-            draws = self._learn(2 * draws.length, _Manner())
-        self._tune_step(max(draws.length // 2, 50), 0.95 if self._width > _CURVED else 0.8)
+            draws = self._learn(2 * draws.length, Manner())
+        last = self._tune_step(max(draws.length // 2, 50), 0.95 if self._width > _CURVED else 0.8)
+        if self._budget.expired:
+            return
+        if self._target.dimension <= _FEW and _likeness(last.positions) > _ALIKE:
+            self._try_leaps(draws.followed_by(last).positions)
+        elif self._target.dimension >= _MANY and self._width <= _CURVED and _likeness(last.positions) < _ALIKE:
+            self._stop_at_a_quarter_turn()
 
     def retune(self, acceptance: float, length: int = 200) -> None:
         """Learn the metric again from `length` draws a chain, and then a step for this rate of acceptance."""
-        self._learn(length, _Manner(acceptance, self._least_depth()))
+        self._learn(length, Manner(acceptance, self._least_depth()))
         self._tune_step(length // 2, acceptance)
 
     def sample(self, length: int) -> Draws:
         """The next `length` draws of each chain."""
         self._budget.require(len(self.steps) * length * self._target.dimension, "the draws")
-        return self._run("sampling", length, _Manner(0.0, self._least_depth()))[0]
+        return self._run("sampling", length, self._manner)[0]
+
+    def _try_leaps(self, positions: Floats) -> None:
+        proposal = fit_proposal(positions.reshape(-1, self._target.dimension))
+        if len(proposal):
+            manner = self._manner._replace(leaps=_LEAPS, proposal=proposal)
+            accepted = self._run("warming up", 20, manner)[0].statistics["leaps"]
+            if accepted.sum() > _LEAST_ACCEPTED * _LEAPS * accepted.size:
+                self._manner = manner
+
+    def _stop_at_a_quarter_turn(self) -> None:
+        """In many dimensions NUTS swings to the far side of a normal posterior, where the log density is as it was.
+
+        A draw comes from about the middle of a trajectory, so one of half a turn makes every quantity forget its past.
+        """
+        depth = math.ceil(math.log2(2.4 / self.steps.min()))
+        if 0 < depth < self._manner.most_depth:
+            self.steps = np.minimum(self.steps, math.pi / 2**depth)
+            self._manner = self._manner._replace(most_depth=depth)
 
     def _least_depth(self) -> int:
         """In a curved posterior the narrow directions turn a trajectory back before it has crossed the wide ones."""
@@ -118,7 +122,7 @@ class Sampler:
             return 0
         return round(math.log2(np.clip(4 * self._width / self.steps.max(), 1, 128)))
 
-    def _learn(self, length: int, manner: _Manner) -> Draws:
+    def _learn(self, length: int, manner: Manner) -> Draws:
         draws, gradients = self._run("warming up", length, manner)
         if draws.length == length:
             correlated = len(self.steps) * length > 50
@@ -131,52 +135,41 @@ class Sampler:
                 self.steps = np.maximum(np.minimum(4 * self.steps, 1.0), 0.25 * self._target.dimension**-0.25)
         return draws
 
-    def _tune_step(self, length: int, acceptance: float) -> None:
-        draws, _ = self._run("warming up", length, _Manner(acceptance))
+    def _tune_step(self, length: int, acceptance: float) -> Draws:
+        draws, _ = self._run("warming up", length, Manner(acceptance))
         if draws.length == length:
             own = np.log(draws.statistics["step_size"][:, length // 2 :]).mean(axis=1)
             # Chains share a step, unless one is somewhere that needs a far different one.
             self.steps = np.exp(np.clip(own.mean(), own - 0.7, own + 0.7))
+        self._manner = Manner(0.0, self._least_depth())
+        return draws
 
-    def _run(self, task: str, length: int, manner: _Manner) -> tuple[Draws, Floats]:
-        chains, size = len(self.steps), self._target.dimension
-        positions, records = np.empty((chains, length, size)), np.zeros((chains, length, len(STATISTICS)))
+    def _run(self, task: str, length: int, manner: Manner) -> tuple[Draws, Floats]:
+        (chains, size), budget, done = self._positions.shape, self._budget, 0
+        positions, records = np.empty((chains, length, size)), np.empty((chains, length, len(STATISTICS)))
         gradients = np.empty((chains, length if manner.acceptance else 0, size))
-        self._done[:] = 0
 
-        def go(chain: int, part: slice) -> None:
-            self.steps[chain] = advance(
-                self._target.address,
-                self._contexts[chain].ctypes.data,
-                self._slots[chain],
-                self._random[chain],
-                self._done[chain],
-                self._stop,
-                *self.metric,
-                positions[chain, part].ravel(),
-                gradients[chain, part].ravel(),
-                records[chain, part].ravel(),
-                self.steps[chain],
-                manner.acceptance,
-                manner.least_depth,
-                manner.most_depth,
-                manner.most_parts,
-            )
-
-        def report() -> None:
-            self._budget.report(task, int(self._done.sum()), chains * length)
+        def report(count: int) -> None:
+            budget.report(task, chains * done + count, chains * length)
 
         advance.load()  # on this thread, where Ctrl-C can reach the compiler
         # Under a deadline chains take turns, so that all have draws when it comes.
-        turn = 100 if self._budget.deadline < math.inf and not manner.acceptance else max(length, 1)
-        for start in range(0, length, turn):
-            tasks = [partial(go, chain, slice(start, start + turn)) for chain in range(chains)]
-            run_tasks(tasks, self._budget, self._stop, report)
-            if self._stop[0]:
+        turn = 100 if budget.deadline < math.inf and not manner.acceptance else length
+        while done < length:
+            wanted = least = min(turn, length - done)
+            states = zip(self._positions.copy(), self._random, self.steps.tolist(), strict=True)
+            legs, seconds = [Leg(*state, self.metric, manner, wanted) for state in states], 0.0
+            runs = spread(run_leg, self._target, legs, budget, report, brief=self._pace * wanted < _BRIEF)
+            for chain, run in enumerate(runs):
+                self._positions[chain], self._random[chain], self.steps[chain] = run.position, run.random, run.step
+                for whole, part in (positions, run.positions), (gradients, run.gradients), (records, run.records):
+                    whole[chain, done : done + len(part)] = part
+                least, seconds = min(least, len(run.positions)), seconds + run.seconds
+            done, self._pace = done + least, seconds / wanted
+            if least < wanted:
                 break
-        done = self._done[:, 0].min()
         statistics = {name: records[:, :done, column] for column, name in enumerate(STATISTICS)}
-        self.gradient_count += int(statistics["n_steps"].sum())
+        self.gradient_count += int(statistics["n_steps"].sum()) + manner.leaps * chains * done
         return Draws(positions[:, :done], statistics), gradients
 
 
@@ -184,3 +177,11 @@ def _climbing(draws: Draws, dimension: int) -> bool:
     """Whether some chain's log density rose by more than it would wander in the bulk of the posterior."""
     log_density = draws.statistics["lp"]
     return draws.length > 0 and bool((log_density[:, -1] - log_density[:, 0]).max() > 4 + 3 * math.sqrt(dimension))
+
+
+@np.errstate(all="ignore")
+def _likeness(positions: Floats) -> float:
+    """The highest correlation of a coordinate with its own last value."""
+    centred = positions - positions.mean(axis=(0, 1))
+    lagged = np.einsum("cni,cni->i", centred[:, 1:], centred[:, :-1])
+    return float((lagged / np.einsum("cni,cni->i", centred, centred)).max())

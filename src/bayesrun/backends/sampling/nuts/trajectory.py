@@ -12,18 +12,20 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from bayesrun.backends.sampling.nuts.leaps import log_proposal, propose
 from bayesrun.backends.sampling.nuts.metric import Metric, draw_momentum, to_velocity
 from bayesrun.native.kernels import Floats, Ints, Words, call_pointer, helper, kernel, part, row, stopped, vector_helper
 from bayesrun.native.random import uniform
+from bayesrun.native.vectors import dot
 
 MAX_DEPTH = 10
 OUTSIDE = -1e300  # the log density past a wall that the target knows of: meeting it ends a trajectory in good order
 _TOLERANCE = 1.5  # a step that changes the energy by more than this is split
 _DIVERGENCE = 1000.0  # an error in the energy past this ends the trajectory
 
-# What is recorded about each draw, under ArviZ's names.
-STATISTICS = ("lp", "energy", "acceptance_rate", "step_size", "n_steps", "tree_depth", "diverging")
-_LP, _ENERGY, _ACCEPTANCE, _STEP, _STEPS, _DEPTH, _DIVERGING, _RECORD = range(len(STATISTICS) + 1)
+# What is recorded about each draw, under ArviZ's names; and how many of the leaps before it were accepted.
+STATISTICS = ("lp", "energy", "acceptance_rate", "step_size", "n_steps", "tree_depth", "diverging", "leaps")
+_LP, _ENERGY, _ACCEPTANCE, _STEP, _STEPS, _DEPTH, _DIVERGING, _LEAPS, _RECORD = range(len(STATISTICS) + 1)
 
 _CURRENT, _CANDIDATE, _BACK, _FRONT, _HALFWAY, _RETRACED, _FIRST_LEAF = range(7)
 SLOTS = _FIRST_LEAF + 2 * MAX_DEPTH + 2
@@ -70,6 +72,7 @@ def advance(
     scales: Floats,
     directions: Floats,
     stretches: Floats,
+    proposal: Floats,
     positions: Floats,
     gradients: Floats,
     statistics: Floats,
@@ -78,6 +81,7 @@ def advance(
     least_depth: int,
     most_depth: int,
     most_parts: int,
+    leaps: int,
 ) -> float:
     """Go on from the position at the start of `slots` until `statistics`, which starts as zeros, is full.
 
@@ -92,6 +96,8 @@ def advance(
     crossings, previous = 0, 0.0
     for draw in range(len(statistics) // _RECORD):
         record = row(statistics, draw, _RECORD)
+        if leaps:
+            record[_LEAPS] = _leap(chain, proposal, leaps)
         if _transition(chain, step, record) == _STOPPED:
             break
         _copy(current.position, row(positions, draw, size))
@@ -104,6 +110,21 @@ def advance(
             step *= math.exp(max(0.4 * error / (1 + crossings) ** 0.8, -1.5))
         done[0] += 1
     return step
+
+
+@helper
+def _leap(chain: _Chain, proposal: Floats, tries: int) -> int:
+    current, candidate = _point(chain, _CURRENT), _point(chain, _CANDIDATE)
+    weight, accepted = current.levels[_LP] - log_proposal(proposal, current.position, candidate.momentum), 0
+    for _ in range(tries):
+        expected = propose(proposal, chain.random, candidate.position, candidate.momentum)
+        _evaluate(chain, candidate)
+        rival = candidate.levels[_LP] - expected
+        steepness = dot(candidate.gradient, candidate.acceleration, len(candidate.gradient))
+        if math.isfinite(rival + steepness) and uniform(chain.random) < math.exp(min(rival - weight, 0.0)):
+            _copy_slot(chain, _CANDIDATE, _CURRENT)
+            weight, accepted = rival, accepted + 1
+    return accepted
 
 
 @helper
