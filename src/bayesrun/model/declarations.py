@@ -20,6 +20,8 @@ Definition: TypeAlias = tuple[ast.Data | ast.Let | ast.Prior | ast.Nodes, ast.Ex
 class Declarations:
     """Everything that is read from disk, so that a model can be built again with other data, or in another process."""
 
+    span: Span | None = None  # of the root, unless that is a network file
+
     def __init__(self, root: ast.Program | Network, loader: Loader, path: str | None = None) -> None:
         self.statements: list[ast.Statement] = []
         self.networks: list[Network] = []
@@ -29,6 +31,7 @@ class Declarations:
         self.decisions: dict[str, Span | None] = {}
         self.utilities: dict[str, Span | None] = {}
         self.queries = [s for s in root.statements if isinstance(s, ast.Query)] if isinstance(root, ast.Program) else []
+        self.span = root.span if isinstance(root, ast.Program) else None
         self.faults: list[BayesError] = []
         self._loaders: dict[str, Loader] = {}
         self._files: dict[str, DataValue] = {}
@@ -37,6 +40,11 @@ class Declarations:
         self._add(root, loader, (path,) if path else (), unreadable)
         # Without an import's names, every use of them would be reported too.
         raise_all(unreadable)
+
+    @property
+    def title(self) -> str:
+        """The name of the file that it came from, or of the network."""
+        return self.span.source.name if self.span else next((own.name for own in self.networks), "") or "Model"
 
     def file(self, name: str, path: str) -> DataValue:
         """The file that `data name = "path"` names."""

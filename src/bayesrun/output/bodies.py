@@ -28,9 +28,13 @@ def standing(answer: Answer) -> str:
     return f"{answer.method}, {trust}" if answer.method != "graph" or answer.result.kind != "numbers" else trust
 
 
-def blocks(answer: Answer, written_to: str | None = None) -> list[Block]:
-    result = answer.result
-    return [sentence(f"{result.detail:,} rows written to {written_to}")] if written_to else _BODIES[result.kind](result)
+def blocks(answer: Answer, written_to: str | None = None, most: int = 1000, shown: int = _MOST_ROWS) -> list[Block]:
+    """Of an array with more than `most` entries, only the first `shown`."""
+    if written_to:
+        return [sentence(f"{answer.result.detail:,} rows written to {written_to}")]
+    result, left_out = answer.result.abridged(most, shown)
+    rest = [sentence(f"and {left_out:,} more; --json gives them all", QUIET)] if left_out else []
+    return [*_BODIES[result.kind](result), *rest]
 
 
 def _inline(value: Any, error: Any = None) -> str:

@@ -14,7 +14,7 @@ from bayesrun.errors import BayesError, Declined, InferenceError, LimitError, Wi
 from bayesrun.model.conditions import Conditions
 from bayesrun.model.laws import Potential, Problem
 from bayesrun.planner.rewrites import Rewrites, is_chain
-from bayesrun.posteriors.base import Estimate, Posterior, Settings
+from bayesrun.posteriors.base import Estimate, Posterior, Settings, reusing
 
 if TYPE_CHECKING:
     from bayesrun.backends.chains.links import Clock
@@ -203,6 +203,10 @@ class Routes:
                 else f"nothing exact applies: {listing([*self._rewrites.update.reasons, reason])}"
             )
             trace.chose(self.settings.method or "nuts", why, "; ".join(self._rewrites.prepared.describe()))
+        if reusing.get() and route == "sampling" and route not in self._made:
+            raise Declined("it would have to be sampled, which no query has done")
+        if reusing.get() and route == "integration" and isinstance(self._made.get("sampling"), Posterior):
+            raise Declined("there are draws already")
         if route not in self._made:
             try:
                 makers = {"integration": self._integrate, "sampling": self._sample}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesrun.algebra.arrays import element, stack, unravel
+from bayesrun.algebra.arrays import stack, unravel
 from bayesrun.algebra.build import elements
 from bayesrun.algebra.evaluate import Values, evaluate
 from bayesrun.algebra.graph import Array, Axis, Expr, Variable
@@ -18,9 +18,9 @@ from bayesrun.algebra.rewrite import substitute
 from bayesrun.errors import HeavyTailError, InferenceError, WithheldError
 from bayesrun.model.laws import Problem
 from bayesrun.model.ranges import range_of, varies_continuously
-from bayesrun.posteriors.base import Estimate, Marginal, Posterior, Settings, combine
+from bayesrun.posteriors.base import Estimate, Marginal, Posterior, Settings, combine, reusing
 from bayesrun.posteriors.exact import smallest_set
-from bayesrun.posteriors.lacking import lacks_moment
+from bayesrun.posteriors.lacking import lacking
 from bayesrun.posteriors.sample import Doubt, Sample
 from bayesrun.posteriors.smoothing import Smoothed
 
@@ -65,6 +65,8 @@ class Draws(Posterior):
 
     def grow(self) -> bool:
         """Ask for more draws, and say whether any came."""
+        if reusing.get():
+            return False
         more = self._extend() if self._extend else None
         if more is None:
             self._extend = None
@@ -90,7 +92,7 @@ class Draws(Posterior):
         weights: Floats = np.exp(log_weights - log_weights.max()).ravel()
         return weights / float(weights.sum())
 
-    def _sample(self, quantities: Array) -> Sample:
+    def sample(self, quantities: Array) -> Sample:
         weights = self._weights()
         read = {source: self.batch.values[source] for source in quantities.expr.sources if isinstance(source, Variable)}
         chains, length, _ = next(iter(read.values())).shape
@@ -114,7 +116,7 @@ class Draws(Posterior):
             return Sample(np.repeat(evaluate(quantities, {})[None], 2, 1)), ()
         if self._latest is not None and self._latest[0] is quantities:
             return self._latest[1:]
-        while (doubt := check(sample := self._sample(quantities))) and self._mend(doubt):
+        while (doubt := check(sample := self.sample(quantities))) and self._mend(doubt):
             pass
         notes = (*self.notes, doubt.reason) if doubt else self.notes
         self._latest = quantities, sample, notes
@@ -128,6 +130,12 @@ class Draws(Posterior):
         if doubt.grave or self.settings.draws is None:
             raise WithheldError(doubt.reason, hint="allow more `draws` or time; --unchecked prints the answer anyway")
         return False
+
+    def lacking(self, quantities: Array, order: int) -> Any:
+        """For each quantity, whether the model shows that no average of draws gives its moment."""
+        if self.problem is None:
+            return np.zeros(quantities.shape, bool)
+        return lacking(self.problem, quantities, order, self.batch.values, self._weights())
 
     def marginal(self, x: Expr) -> Marginal:
         return self.marginals(Array(x))[0]
@@ -210,6 +218,7 @@ class _Block:
         self.range = range_of(quantities.expr)
         self._known: dict[Any, tuple[Floats, Floats, tuple[str, ...]]] = {}
         self._shapes: dict[int, Floats] = {}
+        self._lacking: dict[int, Any] = {}
 
     def estimate(self, position: int, statistic: Callable[..., tuple[Floats, Floats]], *arguments: float) -> Estimate:
         if (key := (statistic, *arguments)) not in self._known:
@@ -225,9 +234,9 @@ class _Block:
             return ()
         if order not in self._shapes:
             self._shapes[order] = self._tail_shapes(order, limit)
-        problem = self.draws.problem
-        if problem is not None and lacks_moment(problem, element(self.quantities, position), order):
-            reason = f"the {name} may not exist, since the priors allow parameters that make the tail too heavy"
+            self._lacking[order] = self.draws.lacking(self.quantities, order)
+        if self._lacking[order][position]:
+            reason = f"the {name} may not exist, since the model allows extreme values that no draws reach"
         elif self._shapes[order][position] < limit:
             return ()
         else:
@@ -269,6 +278,10 @@ class Sampled(Marginal):
     def _moment(self, order: int, statistic: Callable[[Sample], tuple[Floats, Floats]]) -> Estimate:
         warnings = self._block.tail_notes(order, self._position)
         found = self._block.estimate(self._position, statistic)
+        if found.mcse == 0 and not varies_continuously(self._block.quantities.expr):
+            # Never having seen another value does not show that there is none.
+            width = np.nan_to_num(self._block.range.high - self._block.range.low, posinf=1)
+            found = found._replace(mcse=float(width * self._column().size ** (-1 / order)))
         return found._replace(notes=found.notes + warnings)
 
     def mean(self) -> Estimate:

@@ -11,17 +11,20 @@ from bayesrun.backends.trace import Trace
 from bayesrun.errors import did_you_mean
 from bayesrun.posteriors.base import EXACT, Form, Marginal
 from bayesrun.queries.packed import Packed
-from bayesrun.queries.question import Result
+from bayesrun.queries.question import Context, Result
+from bayesrun.queries.statement import Query
 from bayesrun.syntax import nodes as ast
 
 
 class Answer:
     """`value`, `method`, `exact` and `mcse` are as in the JSON. `float(answer)` gives a single number."""
 
-    __slots__ = ("_node", "result", "trace")
+    __slots__ = ("_node", "origin", "result", "trace")
 
-    def __init__(self, node: ast.Query, result: Result, trace: Trace | None = None) -> None:
-        self._node, self.result, self.trace = node, result, trace
+    def __init__(
+        self, node: ast.Query, result: Result, trace: Trace | None = None, origin: tuple[Query, Context] | None = None
+    ) -> None:
+        self._node, self.result, self.trace, self.origin = node, result, trace, origin
 
     @property
     def name(self) -> str | None:
@@ -86,6 +89,18 @@ class Answer:
         array.flags.writeable = False  # later answers may share it
         return array
 
+    def plot(self, ax: Any = None, kind: str = "answer") -> Any:
+        """Draw the answer, or with `kind="ranks"` the rank plots of its chains.
+
+        Returns Matplotlib axes, or an array of them if there are several pictures. `ax` is where to draw.
+        """
+        from bayesrun.output.pictures.plots import plot_answer
+
+        return plot_answer(self, ax, kind)
+
+    def _repr_html_(self) -> str:
+        return Answers([self])._repr_html_()
+
     def __float__(self) -> float:
         if self.result.kind != "numbers" or isinstance(self.result.content, list | Packed):
             raise TypeError(f"the answer to {self.query} is not a single number; see its `value`")
@@ -129,6 +144,11 @@ class Answers(Sequence[Answer]):
 
     def __iter__(self) -> Iterator[Answer]:
         return iter(self._answers)
+
+    def _repr_html_(self) -> str:
+        from bayesrun.output.markup import answers_cell
+
+        return answers_cell(self._answers, self.notes)
 
     def __repr__(self) -> str:
         return "[" + ",\n ".join(map(repr, self._answers)) + "]"

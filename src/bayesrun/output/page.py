@@ -1,0 +1,231 @@
+"""The report: one HTML page that holds everything it shows, and has no script."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from bayesrun import __version__
+from bayesrun.errors import BayesError, DataError, Source, listing
+from bayesrun.evaluator import Evaluator
+from bayesrun.formats.disk import atomic_write, extension
+from bayesrun.model.conditions import NO_CONDITIONS, Conditions
+from bayesrun.output.bodies import standing
+from bayesrun.output.listing import lede, source_html
+from bayesrun.output.markup import answer_html, block_html, fault_html, notes_html, prose, styles, text, verdict
+from bayesrun.output.pictures import canvas
+from bayesrun.output.pictures.answers import pictures_of
+from bayesrun.output.pictures.chains import diagnosis
+from bayesrun.output.pictures.graph import Graph
+from bayesrun.output.pictures.overview import in_words, overview
+from bayesrun.output.pictures.predictions import checks
+from bayesrun.output.pictures.style import Chart, Picture
+from bayesrun.planner.situation import Situation
+from bayesrun.posteriors.base import Settings
+from bayesrun.queries.answer import Answer
+from bayesrun.queries.question import Context
+from bayesrun.queries.statement import Query
+from bayesrun.syntax import nodes as ast
+
+_MOST_ENTRIES, _MOST_PICTURED = 2000, 40
+_PHONE, _DESK, _SHEET, _MOST_SHEETS = 330, 1000, (900, 1050), 12  # in points of the graph
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+_RANKS = "Chains that agree have flat rank plots, R-hat below 1.01, and effective sample sizes (ESS) of 400 or more."
+_CHECKS = (
+    "The data, beside replicates of them drawn from the fitted model. Data that often fall outside the range of the "
+    "replicates are a sign of misfit. The same data were used for the fit, so agreement is weak evidence."
+)
+
+
+class _Failure(NamedTuple):
+    heading: str
+    error: BayesError
+
+
+class Page:
+    """Gathers what a run finds, and draws nothing until it is written."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        files: Sequence[str],
+        settings: Settings,
+        given: Conditions = NO_CONDITIONS,
+        supplied: Mapping[str, str] | None = None,
+    ) -> None:
+        """`supplied` has the files that replace some of the data."""
+        canvas.require_extra()
+        if extension(Path(path)) not in (".html", ".htm", ""):  # or a slip could replace a model or its data
+            raise DataError(f"a report is an HTML page, so it cannot be called `{path}`", hint="end its name in .html")
+        self._path, self._settings, self._given, self._supplied = path, settings, given, supplied or {}
+        self._files = [{"-": "Model", "<text>": "Model"}.get(file, Path(file).name) for file in files]
+        self.models: list[Evaluator] = []
+        self._entries: list[tuple[Answer, str | None] | _Failure] = []
+        self._charts = itertools.count(1)
+
+    def answer(self, answer: Answer, written_to: str | None = None) -> None:
+        self._entries.append((answer, written_to))
+
+    def fault(self, error: BayesError, query: Query | None = None) -> None:
+        heading = "The run stopped" if query is None else " ".join(query.node.span.text.removeprefix("query").split())
+        self._entries.append(_Failure(heading, error))
+
+    def write(self) -> None:
+        page = self._html()
+        with atomic_write(self._path) as stream:
+            stream.write(page.encode())
+
+    @property
+    def _answers(self) -> list[Answer]:
+        return [entry[0] for entry in self._entries if not isinstance(entry, _Failure)]
+
+    def _html(self) -> str:
+        sources, title = self._sources(), " and ".join(self._files)
+        entries = "".join(self._entry(entry, at < _MOST_PICTURED) for at, entry in enumerate(self._entries))
+        if len(self._entries) > _MOST_PICTURED:
+            entries += f"<p class=gap>Only the first {_MOST_PICTURED} answers have pictures.</p>"
+        parts = [self._model(name, evaluator) for name, evaluator in zip(self._files, self.models, strict=False)]
+        graphs, checked, wholes = ("".join(part[at] for part in parts) for at in range(3))
+        checked = checked and f"<p class=explained>{_CHECKS}</p>{checked}"
+        compared = len(self._files) > 1
+        sections = {
+            "Model": graphs * (not compared),
+            "Answers": entries,
+            "Models": graphs * compared,
+            "Predictive checks": checked,
+            "The whole network": wholes,
+            "Source": "".join(map(source_html, sources)),
+        }
+        about = lede(sources[0]) if sources and not compared else ""
+        return "\n".join(
+            [
+                '<!DOCTYPE html><html lang="en"><head><meta charset="utf-8">',
+                f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+                '<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">',
+                f"<title>{text(title)}</title><style>{styles('answers.css')}{styles('page.css')}</style></head>",
+                f"<body class=bayesrun><h1>{text(title)}</h1>",
+                f"<p class=lede>{text(about)}</p>" * bool(about),
+                f"<p class=facts>{' · '.join(map(prose, self._facts()))}</p>",
+                *self._alarms(),
+                *(notes_html(evaluator.model.notes) for evaluator in self.models),
+                *(f"<section><h2>{heading}</h2>{body}</section>" for heading, body in sections.items() if body),
+                "</body></html>\n",
+            ]
+        )
+
+    def _facts(self) -> Iterator[str]:
+        kinds = Counter(standing(answer).rpartition(", ")[2] for answer in self._answers)
+        if count := kinds.total():
+            yield f"{count} answer{'s' * (count > 1)}: {listing(f'{own} {kind}' for kind, own in kinds.items())}"
+        if self._settings.method:
+            yield f"method `{self._settings.method}`"
+        replaced: Mapping[str, object] = next((evaluator.data for evaluator in self.models), {})
+        for name, value in replaced.items():
+            if isinstance(value, ast.Expression):
+                yield f"`{name}` set to `{value.span.text}`"
+            else:
+                yield f"`{name}` from " + (
+                    f"`{Path(self._supplied[name]).name}`" if name in self._supplied else "Python"
+                )
+        if self._given:
+            yield f"given {in_words(self._given)}"
+        yield from (f"seed {self._settings.seed}", f"bayesrun {__version__}")
+
+    def _alarms(self) -> Iterator[str]:
+        failed = Counter(verdict(entry.error) for entry in self._entries if isinstance(entry, _Failure))
+        if count := failed["withheld"]:
+            what = (
+                "An answer was withheld, because it" if count == 1 else f"{count} answers were withheld, because they"
+            )
+            yield f"<p class=alarm>{what} did not pass the checks.</p>"
+        if count := failed["error"]:
+            yield f"<p class=alarm>This run had {'an error' if count == 1 else f'{count} errors'}, shown below.</p>"
+        if self._settings.unchecked:
+            yield "<p class=alarm>Checks were turned off: Monte Carlo answers are shown even if they failed them.</p>"
+
+    def _sources(self) -> list[Source]:
+        """The model's own file first. One that could not be read is known only through its faults."""
+        spans = []
+        for evaluator in self.models:
+            spans += [evaluator.declarations.span, *(own.span for own in evaluator.declarations.statements)]
+        if len(self.models) < len(self._files):
+            spans += [
+                fault.span for entry in self._entries if isinstance(entry, _Failure) for fault in entry.error.faults
+            ]
+        found = {span.source.name: span.source for span in spans if span}
+        return [
+            own
+            for name, own in found.items()
+            if name.lower().removesuffix(".gz").endswith((".bayes", "<text>", "<stdin>"))
+        ]
+
+    def _entry(self, entry: tuple[Answer, str | None] | _Failure, pictured: bool) -> str:
+        if isinstance(entry, _Failure):
+            return fault_html(*entry)
+        (answer, written_to), pictures, chains = entry, "", ""
+        if pictured:
+            pictures = self._gallery(pictures_of(answer))
+            if found := diagnosis(answer):
+                figures = (
+                    f"<div class=figures>{''.join(map(block_html, found.blocks))}<p class=explained>{_RANKS}</p></div>"
+                )
+                chains = f"<div class=chains><h4>Sampling</h4><div class=body>{figures}{self._gallery(found.pictures)}</div></div>"
+        return answer_html(answer, _MOST_ENTRIES, written_to, pictures, chains)
+
+    def _model(self, name: str, evaluator: Evaluator) -> tuple[str, str, str]:
+        """Its graph, its checks, and the whole of it if the graph is only a part."""
+        context = Context(evaluator.planner, self._settings, Situation(self._given))
+        heading = f"<h4>{text(name)}</h4>" * (len(self._files) > 1)
+        checked = self._gallery(checks(context, self._answers))
+        first, *rest = map(self._graph, overview(context, self._answers))
+        return first and heading + first, checked and f"{heading}<div class=gallery>{checked}</div>", "".join(rest)
+
+    def _svg(self, chart: Chart, label: str) -> tuple[str, str]:
+        """The element, and the id of what is in it."""
+        name, (width, height) = f"chart{next(self._charts)}", (72 * side for side in chart.size)
+        inside = f'<g id="{name}">{canvas.svg(chart, name)}</g>'
+        return f'<svg viewBox="0 0 {width:.1f} {height:.1f}" role="img" aria-label="{text(label)}">{inside}</svg>', name
+
+    def _gallery(self, pictures: Sequence[Picture]) -> str:
+        figures = [
+            f"<figure>{self._svg(chart, f'{type(chart).__name__} chart: {chart[0]}')[0]}{_caption(caption)}</figure>"
+            for chart, caption in pictures
+            if isinstance(chart, tuple)
+        ]
+        return "".join([*figures, *(f"<p class=gap>{prose(caption)}</p>" for chart, caption in pictures if not chart)])
+
+    def _graph(self, picture: Picture) -> str:
+        graph, caption = picture
+        if not isinstance(graph, Graph):
+            return f"<p class=gap>{prose(caption)}</p>" * bool(caption)
+        (element, name), (width, height) = (
+            self._svg(graph, "The graph of the model"),
+            (72 * side for side in graph.size),
+        )
+        kind = "large" if width > _DESK or graph.compact else "wide" if width > _PHONE else ""
+        return (
+            f'<figure class="graph {kind}" style="--width:{width * 4 / 3:.0f}px">'
+            f'<input type=checkbox id="{name}-size"> <label for="{name}-size">Show at full size</label>'
+            f"<div class=pane>{element}</div>{_caption(caption)}</figure>{''.join(_sheets(name, width, height))}"
+        )
+
+
+def _caption(words: str) -> str:
+    return f"<figcaption>{prose(words)}</figcaption>" * bool(words)
+
+
+def _sheets(name: str, width: float, height: float) -> Iterator[str]:
+    """For print only: a graph that would be too small on one sheet, again in parts that overlap a little."""
+    across, down = (math.ceil(side / most / 1.2) for side, most in zip((width, height), _SHEET, strict=True))
+    if 1 < across * down <= _MOST_SHEETS:
+        for row, column in itertools.product(range(down), range(across)):
+            wide, high = width / across, height / down
+            box = f"{column * wide - 30:.0f} {row * high - 15:.0f} {wide + 60:.0f} {high + 30:.0f}"
+            place = _caption(f"Row {row + 1} of {down}" + f", column {column + 1} of {across}" * (across > 1))
+            part = f'<svg viewBox="{box}"><use href="#{name}"/></svg>'
+            yield f'<figure class="graph sheets" style="--width:{(wide + 60) * 4 / 3:.0f}px">{part}{place}</figure>'

@@ -1,0 +1,99 @@
+"""Put charts on Matplotlib axes, or make SVG of them. Matplotlib is an extra, and is imported only from here down."""
+
+from __future__ import annotations
+
+import io
+import re
+import threading
+import warnings
+from collections.abc import Sequence
+from functools import cache
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesrun.errors import BayesError
+from bayesrun.output.pictures.graph import Graph
+from bayesrun.output.pictures.style import Chart
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.text import Text
+
+_settings_lock = threading.Lock()  # Matplotlib's settings are global
+
+
+def require_extra() -> None:
+    if find_spec("matplotlib") is None:
+        raise BayesError("pictures need Matplotlib: pip install 'bayesrun[plot]'")
+
+
+def _draw(chart: Chart, ax: Axes) -> list[Text]:
+    """Draw, and return the lettering. It is the user's own text, so `$` starts no formula."""
+    earlier = len(ax.texts)
+    chart.draw(ax)
+    texts = [*ax.texts[earlier:], ax.xaxis.label, ax.yaxis.label, *(own.texts if (own := ax.get_legend()) else ())]
+    for axis in ax.xaxis, ax.yaxis:
+        if ax.axison and not hasattr(axis.get_major_formatter(), "set_scientific"):
+            texts += axis.get_ticklabels()
+    for text in texts:
+        text.set(parse_math=False, usetex=False)
+    return texts
+
+
+def plot(charts: Sequence[Chart], ax: Any) -> Any:
+    """The axes that one chart is on, or an array of them for several."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        across, heights = 1 + (len(charts) > 1), [chart.size[1] for chart in charts]
+        rows = [max(heights[at : at + across]) for at in range(0, len(charts), across)]
+        size = across * max(chart.size[0] for chart in charts), sum(rows)
+        if isinstance(charts[0], Graph):
+            axes = [pyplot.figure(figsize=size).add_axes((0, 0, 1, 1))]
+        else:
+            figure = pyplot.figure(figsize=(1.25 * size[0], 1.25 * size[1]), layout="constrained")
+            grid = figure.add_gridspec(len(rows), across, height_ratios=rows)
+            axes = [figure.add_subplot(grid[at]) for at in range(len(charts))]
+    elif len(axes := list(np.ravel(ax))) < len(charts):
+        raise BayesError(f"there are {len(charts)} pictures to draw", hint=f"give {len(charts)} axes as `ax`, or none")
+    for chart, own in zip(charts, axes, strict=False):
+        for text in _draw(chart, own):
+            if fonts := {font for character in text.get_text() if (font := _font_for(character))}:
+                text.set_fontfamily([*text.get_fontfamily(), *sorted(fonts)])
+    return axes[0] if len(charts) == 1 else np.array(axes[: len(charts)], object)
+
+
+@cache
+def _font_for(character: str) -> str | None:
+    """An installed font that has a character, since Matplotlib does not look for one by itself."""
+    from matplotlib.font_manager import fontManager, get_font
+
+    if character.isascii():
+        return None
+    upright = (font for font in fontManager.ttflist if font.style == "normal" and "Last Resort" not in font.name)
+    for font in sorted(upright, key=lambda font: (font.name != "DejaVu Sans", "Sans" not in font.name, font.name)):
+        if get_font(font.fname).get_char_index(ord(character)):
+            return font.name
+    return None
+
+
+def svg(chart: Chart, salt: str) -> str:
+    """What goes inside an `<svg>` element, in points. Text stays text, for the reader's browser to set."""
+    import matplotlib.style
+    from matplotlib.figure import Figure
+
+    settings = {"svg.fonttype": "none", "svg.hashsalt": salt, "font.family": "DejaVu Sans"}
+    with _settings_lock, matplotlib.style.context(["default", settings]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        if isinstance(chart, Graph):
+            ax = Figure(chart.size).add_axes((0, 0, 1, 1))
+        else:
+            ax = Figure(chart.size, layout="constrained").add_subplot()
+        _draw(chart, ax)
+        ax.figure.canvas.figure.savefig(text := io.StringIO(), format="svg", transparent=True)
+    whole = text.getvalue()
+    inside = whole[whole.index("<g ") : whole.rindex("</svg>")]
+    # Matplotlib numbers its groups afresh in each figure, and a page may not repeat an id.
+    return re.sub(r"\n *", " ", re.sub(r'<g id="\w+[\w.]*_\d+"', "<g", inside))

@@ -1,0 +1,365 @@
+"""The charts. Each holds the numbers that it shows, and knows nothing of models."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from bayesrun.algebra.operations import Floats
+from bayesrun.output.outline import Outline
+from bayesrun.output.pictures.style import (
+    BLUE,
+    FAINT,
+    GREY,
+    HEIGHT,
+    INK,
+    LETTERS,
+    ORANGE,
+    PALE,
+    SERIES,
+    WIDTH,
+    finish,
+    key,
+    name_rows,
+    numbered,
+    rows_high,
+    shortened,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_POINTS, _FEW_POINTS = 1200, 40
+
+
+class Region(NamedTuple):
+    low: float
+    high: float
+    label: str
+
+
+class Density(NamedTuple):
+    """One number's distribution, with a `region` of it shaded and perhaps one value marked."""
+
+    name: str
+    shape: Outline
+    label: str = "posterior"
+    prior: Outline | None = None
+    region: Region | None = None
+    mark: tuple[float, str] | None = None
+    data: Floats | None = None
+
+    @property
+    def size(self) -> tuple[float, float]:
+        return WIDTH, HEIGHT
+
+    def draw(self, ax: Axes) -> None:
+        shape, prior, region = self.shape, self.prior, self.region
+        x, y, top = shape.points, shape.heights, shape.heights.max()
+        if shape.atoms:
+            inside = (x >= region.low) & (x <= region.high) if region else np.ones(len(x), bool)
+            ax.bar(x, y, 0.8, color="white", edgecolor=BLUE, linewidth=0.8, label=self.label)
+            if region and inside.any():
+                ax.bar(x[inside], y[inside], 0.8, color=PALE, edgecolor=BLUE, linewidth=0.8, label=region.label)
+        else:
+            ax.plot(x, y, color=BLUE, linewidth=1.8, label=self.label, zorder=3)
+            if region:
+                low, high = np.clip(region[:2], x[0], x[-1])
+                within = np.array([low, *x[(x > low) & (x < high)], high])
+                ax.fill_between(within, np.interp(within, x, y), color=PALE, linewidth=0, label=region.label)
+        if prior is not None:
+            marker = "o" if prior.atoms else ""
+            ax.plot(*prior[2:4], marker + "--", color=GREY, linewidth=1.2, markersize=3, label="prior", zorder=2.5)
+            top = max(top, min(prior.heights.max(), 2.5 * top))
+        if self.mark:
+            at, label = self.mark
+            ax.plot([at, at], [0, max(np.interp(at, x, y), top / 8)], color=ORANGE, linewidth=1.4, label=label)
+        if self.data is not None:
+            ax.plot(self.data, np.full(len(self.data), top / 25), "|", color=INK, markersize=9, label="data", zorder=4)
+        ax.set_ylim(0, 1.06 * top or 1)
+        ax.margins(x=0.02)
+        if not shape.atoms:
+            ax.set_yticks([])
+        numbered(ax, shape.atoms)
+        finish(ax, self.name, "probability" if shape.atoms else "density")
+
+
+class Spread(NamedTuple):
+    """A centre and the ends of an interval for each of some quantities. NaN is left blank."""
+
+    low: Floats
+    centre: Floats
+    high: Floats
+    interval: str = "95% interval"
+    point: str = "median"
+
+    def at(self, places: np.ndarray) -> Spread:
+        return self._replace(low=self.low[places], centre=self.centre[places], high=self.high[places])
+
+    @property
+    def has_interval(self) -> bool:
+        return bool(np.isfinite(self.low).any())
+
+
+class Forest(NamedTuple):
+    name: str
+    labels: Sequence[str]
+    spread: Spread
+    prior: Spread | None = None
+    data: Floats | None = None
+
+    @property
+    def size(self) -> tuple[float, float]:
+        return rows_high(len(self.labels))
+
+    def draw(self, ax: Axes) -> None:
+        rows, spread = np.arange(len(self.labels)), self.spread
+        if np.isfinite(spread.centre).any():
+            label = spread.point if spread.has_interval else None
+            ax.plot(spread.centre, rows, "o", color=BLUE, markersize=5, label=label, zorder=3)
+        if spread.has_interval:
+            ax.hlines(rows, spread.low, spread.high, color=BLUE, linewidth=1.6, label=spread.interval)
+        if self.data is not None:
+            ax.plot(self.data, rows, "D", color=ORANGE, markersize=4, label="data", zorder=4)
+        low, high = ax.get_xlim()
+        if (prior := self.prior) is not None:
+            ax.hlines(rows, prior.low, prior.high, color=FAINT, linewidth=8, label="prior 95%", zorder=1)
+            # A vague prior runs off the sides, so that it does not squash the posterior.
+            room = (high - low) / 2
+            low, high = np.clip(ax.get_xlim(), (low - room, high), (low, high + room))
+        ax.set_xlim(low, high)
+        if low < 0 < high:
+            ax.axvline(0, color=GREY, linewidth=0.7, zorder=1.5)
+        name_rows(ax, self.labels)
+        numbered(ax)
+        finish(ax, self.name, grid="x", left=False)
+
+
+def _starts(count: int) -> np.ndarray:
+    """Where each run begins, when a series is too long for every step to be seen."""
+    return np.arange(0, count, -(-count // _MOST_POINTS))
+
+
+def _averaged(values: Floats) -> Floats:
+    starts, known = _starts(len(values)), np.isfinite(values)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.add.reduceat(np.where(known, values, 0), starts) / np.add.reduceat(known, starts))
+
+
+class Band(NamedTuple):
+    """Along a long series, the band covers the intervals of neighbouring steps, and the line averages them."""
+
+    name: str
+    along: str
+    x: Floats
+    spread: Spread
+    data: Floats | None = None
+    limits: tuple[float, float] | None = None
+
+    @property
+    def size(self) -> tuple[float, float]:
+        return WIDTH, HEIGHT + 0.3
+
+    def draw(self, ax: Axes) -> None:
+        spread, starts, x, few = self.spread, _starts(len(self.x)), _averaged(self.x), len(self.x) <= _FEW_POINTS
+        if np.isfinite(spread.centre).any():
+            label = spread.point if spread.has_interval or self.data is not None else None
+            style, width = ("o-", 1.5) if few else ("-", 1.0)
+            ax.plot(x, _averaged(spread.centre), style, color=BLUE, linewidth=width, markersize=3, label=label)
+        if spread.has_interval:
+            low, high = np.fmin.reduceat(spread.low, starts), np.fmax.reduceat(spread.high, starts)
+            ax.fill_between(x, low, high, color=PALE, linewidth=0, label=spread.interval)
+        if self.data is not None:
+            size, layer = (3.5, 3) if len(x) <= 100 else (1.5, 1.5)
+            seen = self.x[starts], self.data[starts]
+            ax.plot(*seen, "o", color=ORANGE, markersize=size, markeredgewidth=0, label="data", zorder=layer)
+        if self.limits:
+            ax.set_ylim(self.limits)
+        ax.margins(x=0.02)
+        numbered(ax, whole=True)
+        finish(ax, self.along, self.name, grid="y")
+
+
+class Shares(NamedTuple):
+    """The probability of each state at each step, stacked. `chances` has a row for each step."""
+
+    name: str
+    along: str
+    x: Floats
+    states: Sequence[str]
+    chances: Floats
+
+    @property
+    def size(self) -> tuple[float, float]:
+        return WIDTH, HEIGHT
+
+    def draw(self, ax: Axes) -> None:
+        edges = np.append(self.x[_starts(len(self.x))] - 0.5, self.x[-1] + 0.5)
+        # The last state lies on the axis, where its probability is easiest to read: it is `yes` or `true`.
+        tops = np.cumsum([np.nan_to_num(_averaged(column)) for column in self.chances.T[::-1]], axis=0)
+        colours = (BLUE, FAINT) if len(self.states) == 2 else SERIES
+        layers = [
+            ax.stairs(top, edges, baseline=bottom, fill=True, color=colour, linewidth=0)
+            for top, bottom, colour in zip(tops, [0, *tops], colours, strict=False)
+        ]
+        if len(self.x) <= _FEW_POINTS:
+            ax.vlines(edges[1:-1], 0, 1, color="white", linewidth=1)
+        ax.set(xlim=(edges[0], edges[-1]), ylim=(0, 1))
+        numbered(ax, whole=True)
+        finish(ax, self.along, f"P({self.name})")
+        key(ax, layers[::-1], [shortened(state, 16) for state in self.states])
+
+
+class Track(NamedTuple):
+    """One state at each step. `path` holds positions in `states`."""
+
+    name: str
+    x: Floats
+    states: Sequence[str]
+    path: Floats
+
+    @property
+    def size(self) -> tuple[float, float]:
+        return rows_high(len(self.states) + 1)
+
+    def draw(self, ax: Axes) -> None:
+        starts = _starts(len(self.x))
+        style = "o-" if len(starts) <= _FEW_POINTS else "-"
+        ax.step(self.x[starts], self.path[starts], style, where="mid", color=BLUE, linewidth=1.2, markersize=4)
+        name_rows(ax, self.states, 16)
+        ax.invert_yaxis()
+        numbered(ax, whole=True)
+        finish(ax, f"index of {self.name}", grid="y", left=False)
+
+
+class Bars(NamedTuple):
+    """A bar from zero for each row, with its figure beside it. Signed bars in order of size make a tornado."""
+
+    name: str
+    labels: Sequence[str]
+    values: Floats
+    figures: Sequence[str]
+    before: Floats | None = None
+    chosen: Sequence[bool] | None = None
+    whole: float | None = None
+    groups: Sequence[int] = ()
+
+    @property
+    def size(self) -> tuple[float, float]:
+        width, height = rows_high(len(self.labels))
+        return width, height + 0.14 * len(self.labels) * any("\0" in label for label in self.labels)
+
+    def draw(self, ax: Axes) -> None:
+        rows, values = np.arange(len(self.labels)), np.nan_to_num(self.values, posinf=0, neginf=0)
+        colours = np.where(values < 0, ORANGE, BLUE) if self.chosen is None else np.where(self.chosen, BLUE, "#b9c1c9")
+        label = None if self.before is None else "with the evidence"
+        ax.barh(rows, values, 0.68, color=colours, label=label)
+        if self.before is not None:
+            marks = {"color": INK, "markerfacecolor": "white", "markersize": 5, "clip_on": False, "zorder": 3}
+            ax.plot(self.before, rows, "o", label="without it", **marks)  # type: ignore[arg-type]
+        beside = ax.get_yaxis_transform()
+        for row, figure in enumerate(self.figures):
+            ax.text(1.03, row, figure, transform=beside, va="center", fontsize=LETTERS - 0.5, color=INK)
+        for row in np.flatnonzero(np.diff(self.groups)):
+            ax.axhline(row + 0.5, color=GREY, linewidth=0.5)
+        if self.whole:
+            ax.set_xlim(0, self.whole)
+        ax.axvline(0, color=GREY, linewidth=0.8, clip_on=False)
+        name_rows(ax, self.labels)
+        ax.locator_params(axis="x", nbins=4)
+        finish(ax, self.name, grid="x", left=False)
+
+
+class Heat(NamedTuple):
+    name: str
+    rows: Sequence[str]
+    columns: Sequence[str]
+    values: Floats
+    limit: float | None = None
+
+    @property
+    def size(self) -> tuple[float, float]:
+        return WIDTH, min(WIDTH - 0.6, 1.3 + 0.3 * len(self.rows))
+
+    def draw(self, ax: Axes) -> None:
+        finite = self.values[np.isfinite(self.values)]
+        reach, signed = self.limit or np.abs(finite).max(initial=0) or 1, (finite < 0).any()
+        image = ax.imshow(
+            self.values,
+            "RdBu" if signed else "Blues",
+            vmin=-reach * signed,
+            vmax=reach,
+            aspect="auto",
+            interpolation="none",
+        )
+        ax.figure.colorbar(image, ax=ax).ax.tick_params(labelsize=LETTERS - 1)
+        for axis, labels, most in (ax.yaxis, self.rows, 16), (ax.xaxis, self.columns, 10):
+            shown = range(0, len(labels), -(-len(labels) // most))
+            axis.set_ticks(shown, [shortened(labels[at], 14) for at in shown])
+        if max(map(len, self.columns)) * min(len(self.columns), 10) > 30:
+            ax.tick_params(axis="x", labelrotation=90)
+        finish(ax, self.name)
+
+
+class Ranks(NamedTuple):
+    """How many of each chain's draws fall in each equal share of all the draws (Vehtari and others, 2021)."""
+
+    name: str
+    counts: Floats
+
+    @property
+    def size(self) -> tuple[float, float]:
+        return WIDTH, 0.6 + 0.33 * len(self.counts)
+
+    def draw(self, ax: Axes) -> None:
+        even, edges = self.counts.mean(), np.linspace(0, 100, self.counts.shape[1] + 1)
+        scale = 0.9 / max(self.counts.max(), 1.5 * even)
+        floors = np.arange(len(self.counts))[::-1]
+        for floor, counts in zip(floors, self.counts, strict=True):
+            ax.stairs(floor + scale * counts, edges, baseline=floor, fill=True, color=PALE)
+            ax.stairs(floor + scale * counts, edges, baseline=None, color=BLUE, linewidth=0.9)
+        ax.hlines(floors + scale * even, 0, 100, color=INK, linewidth=0.7, linestyle=(0, (4, 3)))
+        ax.set_yticks(floors + scale * even / 2, [f"chain {at + 1}" for at in range(len(floors))])
+        ax.set(xlim=(0, 100), ylim=(0, len(floors)))
+        finish(ax, f"rank of {self.name}, in percent", left=False)
+
+
+class Histogram(NamedTuple):
+    """How many rows of the data fall in each bin, beside how many do in replicates of the data."""
+
+    name: str
+    edges: Floats
+    counts: Floats
+    replicates: Spread
+    whole: bool
+
+    @property
+    def size(self) -> tuple[float, float]:
+        return WIDTH, HEIGHT + 0.2
+
+    def draw(self, ax: Axes) -> None:
+        edges, (low, centre, high, *_) = self.edges, self.replicates
+        ax.stairs(centre, edges, baseline=None, color=BLUE, linewidth=1.3, label="replicates: median", zorder=2)
+        ax.stairs(high, edges, baseline=low, fill=True, color=PALE, linewidth=0, label="95% range")
+        middles = (edges[1:] + edges[:-1]) / 2
+        ax.plot(middles, self.counts, "D", color=ORANGE, markersize=4, label="data", clip_on=False, zorder=3)
+        ax.set_ylim(0, 1.06 * max(high.max(), self.counts.max()))
+        ax.locator_params(axis="y", integer=True, nbins=5)
+        numbered(ax, self.whole)
+        finish(ax, self.name, "rows", grid="y")
+
+
+class Sheet(NamedTuple):
+    """An answer that is best read as it is printed."""
+
+    lines: Sequence[str]
+
+    @property
+    def size(self) -> tuple[float, float]:
+        return 0.3 + 0.078 * max(map(len, self.lines)), 0.3 + 0.17 * len(self.lines)
+
+    def draw(self, ax: Axes) -> None:
+        ax.set_axis_off()
+        ax.text(0, 1, "\n".join(self.lines), transform=ax.transAxes, va="top", family="monospace", fontsize=9)

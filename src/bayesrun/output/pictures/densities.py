@@ -1,0 +1,129 @@
+"""The picture of one number's distribution: its posterior against its prior, with what the query found."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bayesrun.algebra.graph import Array
+from bayesrun.errors import BayesError
+from bayesrun.model.values import Value, numeric
+from bayesrun.output.numbers import number, probability
+from bayesrun.output.outline import Outline, bulk, outline
+from bayesrun.output.pictures.charts import Density, Region
+from bayesrun.output.pictures.inquiry import Inquiry, Subject, reason
+from bayesrun.output.pictures.style import Picture
+from bayesrun.posteriors.base import Marginal, Posterior
+from bayesrun.queries.answer import Answer
+from bayesrun.syntax import nodes as ast
+
+_POINTS = 120
+_BELOW, _ABOVE = ("<", "<="), (">", ">=")
+
+
+def density(
+    inquiry: Inquiry, name: str, value: Value, region: Region | None = None, mark: tuple[float, str] | None = None
+) -> Picture:
+    arrays, wanted = [value.array], [end for end in (*(region or ())[:2], *(mark or ())[:1]) if math.isfinite(end)]
+    label = "prior" if inquiry.is_prior else "posterior" if inquiry.has_evidence else "distribution"
+    predicted = any(getattr(source, "role", "") == "predictive" for source in value.expr.sources)
+
+    def before(prior: Posterior, xs: Sequence[Array]) -> tuple[Marginal, tuple[float, float]]:
+        marginal = prior.marginal(xs[0].expr)
+        return marginal, bulk(marginal)
+
+    def drawn(posterior: Posterior, xs: Sequence[Array]) -> Picture:
+        marginal, prior, caption = posterior.marginal(xs[0].expr), None, ""
+        low, high = bulk(marginal)
+        room = high - low
+        if inquiry.has_evidence and room:
+            try:
+                prior, wide = inquiry.ask_prior(arrays, before)
+                wanted.extend(wide)
+            except BayesError as error:
+                caption = f"The prior is left out: {reason(error)}."
+        # The view widens to take in the prior and the marks, but not so far that the posterior is squashed.
+        low, high = max(min([low, *wanted]), low - room), min(max([high, *wanted]), high + room)
+        if marginal.discrete and room % 1 == 0:
+            low, high = math.floor(low), math.ceil(high)
+        if (shape := outline(marginal, low, high, _POINTS)) is None:
+            return Picture(None, f"`{name}` has no spread to draw.")
+        earlier = None if prior is None else outline(prior, low, high, _POINTS)
+        if earlier is not None and earlier.heights.max() < shape.heights.max() / 40:
+            caption = "The prior is so much wider, or so far away, that it lies along the axis."
+        chart = Density(name, shape, "prediction" if predicted else label, earlier, region, mark)
+        return Picture(chart, caption)
+
+    try:
+        return inquiry.ask(arrays, drawn)
+    except BayesError as error:
+        return Picture(None, f"There is no picture of `{name}`: {reason(error)}.")
+
+
+def summary_density(inquiry: Inquiry, name: str, value: Value, summary: dict[str, Any]) -> Picture:
+    low, high = map(float, summary["interval"])
+    return density(inquiry, name, value, Region(low, high, "95% interval"), (float(summary["median"]), "median"))
+
+
+def sketch(marginal: Marginal) -> Outline | None:
+    return outline(marginal, *bulk(marginal), 24)
+
+
+def number_density(inquiry: Inquiry, answer: Answer) -> Picture | None:
+    """For a query whose answer is a number or an interval, where that lies in the distribution it came from."""
+    function, call = inquiry.function, inquiry.call
+    if call is None or not inquiry.subjects or not np.isfinite(found := answer.result.numbers).all():
+        return None
+    if function == "P":
+        return _event(inquiry, call.arguments[0], float(found)) if len(call.arguments) == 1 and not found.ndim else None
+    name, value, _ = inquiry.subjects[0]
+    if value.dims or value.states:
+        return None
+    second = [*call.arguments[1:], *(named.value for named in call.named if named.name != "x")]
+    at = _constant(inquiry, second[0]) if second else 0.95
+    if at is None:
+        return None
+    if function in ("interval", "hdi"):
+        kind = "interval" if function == "interval" else "HDI"
+        return density(inquiry, name, value, Region(found[0], found[1], f"{number(100 * at)}% {kind}"))
+    if function == "cdf":
+        return density(inquiry, name, value, Region(-math.inf, at, f"probability {probability(float(found))}"))
+    marks = {"E": "mean", "mode": "mode", "quantile": f"{number(100 * at)}% quantile"}
+    if function in marks:
+        return density(inquiry, name, value, mark=(float(found), marks[function]))
+    return density(inquiry, name, value, mark=(at, f"at {number(at)}")) if function == "pdf" else None
+
+
+def _constant(inquiry: Inquiry, node: ast.Expression) -> float | None:
+    value = inquiry.scope.value(node)
+    known = None if value.dims or value.states else numeric(value).known()
+    return None if known is None else float(known)
+
+
+def threshold(inquiry: Inquiry, event: ast.Expression) -> tuple[Subject, float, float] | None:
+    """An inequality as the range in which it puts one quantity: `a > b` is `a - b` above 0."""
+    if not isinstance(event, ast.Comparison) or not {*event.operators} <= {*_BELOW, *_ABOVE}:
+        return None
+    operands, ends = event.operands, [_constant(inquiry, operand) for operand in event.operands]
+    if ends == [None, None]:
+        operands, ends = (ast.Binary(event.span, "-", *operands),), [None, 0.0]
+    if ends.count(None) != 1 or len(ends) > 3 or (len(ends) == 3 and ends[1] is not None):
+        return None
+    subject, low, high = inquiry.subject(operands[place := ends.index(None)]), -math.inf, math.inf
+    for at, end in enumerate(ends):
+        if end is not None:
+            operator = event.operators[min(at, place)]
+            is_upper = (operator in _BELOW) == (at > place)
+            end = end if "=" in operator else math.nextafter(end, -math.inf if is_upper else math.inf)
+            low, high = (low, min(high, end)) if is_upper else (max(low, end), high)
+    return None if subject is None or subject.value.dims or subject.value.states else (subject, low, high)
+
+
+def _event(inquiry: Inquiry, event: ast.Expression, chance: float) -> Picture | None:
+    if (found := threshold(inquiry, event)) is None:
+        return None
+    subject, low, high = found
+    return density(inquiry, subject.name, subject.value, Region(low, high, "the event") if low <= high else None)

@@ -1,0 +1,188 @@
+"""What a picture needs beyond an answer: whole distributions, priors and draws. It never changes an answer."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from bayesrun.algebra.arrays import element
+from bayesrun.algebra.graph import Array
+from bayesrun.errors import BayesError
+from bayesrun.model.conditions import Conditions
+from bayesrun.model.values import Value, from_variable
+from bayesrun.planner.planner import Planner, planner_for
+from bayesrun.planner.situation import Situation
+from bayesrun.posteriors.base import Posterior, Settings, reusing
+from bayesrun.queries.answer import Answer
+from bayesrun.queries.posterior import names_of
+from bayesrun.queries.probability import split_given
+from bayesrun.queries.question import Context, Question, Result
+from bayesrun.queries.scope import QUERY_FUNCTIONS, QueryScope, is_random
+from bayesrun.queries.statement import Query
+from bayesrun.syntax import nodes as ast
+from bayesrun.syntax.printer import to_source
+
+T = TypeVar("T")
+_PRIOR_DRAWS, _MOST_NAMED = 4000, 2000
+_WRAPPERS = ("prior", "explain", "sensitivity")
+_ABOUT_ALL = ("posterior", "prior", "P", "map", "Cov", "Corr")
+_ABOUT_FIRST = ("E", "Var", "SD", "quantile", "interval", "hdi", "pdf", "cdf", "mode", "filter", "mutual_information")
+
+
+@contextmanager
+def looking() -> Iterator[None]:
+    """Inside, questions are put only to posteriors that are exact or that a query has already sampled."""
+    token = reusing.set(True)
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        reusing.reset(token)
+
+
+def reason(error: BayesError) -> str:
+    return error.message.removeprefix("no method can answer this, because ")
+
+
+class Subject(NamedTuple):
+    name: str
+    value: Value
+    elements: Sequence[str]
+
+
+class Inquiry:
+    """One query, opened up: what it is about, and what it supposes."""
+
+    def __init__(self, query: Query, context: Context) -> None:
+        shared = copy.copy(query.shared)  # its predictions are then the same variables, whose draws are kept
+        shared.laws, shared.drawn = list(shared.laws), dict(shared.drawn)
+        self.scope, self.model, self.each = QueryScope(shared), shared.model, query.node.each is not None
+        asked, self._given, situation = query.node.expression, list(query.node.given), context.situation
+        self.call: ast.Call | None = None
+        while isinstance(asked, ast.Call) and asked.function in QUERY_FUNCTIONS and asked.function != "predictive":
+            self.call, situation = asked, situation._replace(prior=situation.prior or asked.function == "prior")
+            self._given += split_given(self.scope, asked.given)[1] if asked.function == "P" else asked.given
+            if asked.function not in _WRAPPERS or len(asked.arguments) != 1:
+                break
+            asked = asked.arguments[0]
+        self._expression = asked
+        self._context = Context(context.planner, context.settings._replace(**query.options), situation)
+
+    @property
+    def function(self) -> str:
+        return self.call.function if self.call else "posterior"
+
+    @cached_property
+    def subjects(self) -> list[Subject]:
+        """The random quantities that the query is about."""
+        nodes: Sequence[ast.Expression] = [self._expression]
+        if (call := self.call) is not None:
+            if not call.arguments and call.function in ("posterior", "prior"):
+                nodes = []
+            elif call.function in (*_ABOUT_ALL, *_ABOUT_FIRST, *_WRAPPERS):
+                nodes = call.arguments[: None if call.function in _ABOUT_ALL else 1]
+                nodes = nodes or [named.value for named in call.named if named.name == "x"]
+                if not nodes:
+                    return []
+            else:
+                return []
+        if not nodes:
+            whole = ((ast.Name(self._expression.span, own.name), from_variable(own)) for own in self.model.variables)
+            return [Subject(name.name, value, names_of(name, value)) for name, value in whole]
+        return [subject for subject in map(self.subject, nodes) if subject]
+
+    def subject(self, node: ast.Expression) -> Subject | None:
+        with suppress(BayesError):
+            if is_random(value := self.scope.value(node)):
+                return Subject(
+                    node.name if isinstance(node, ast.Name) else to_source(node), value, names_of(node, value)
+                )
+        return None
+
+    @cached_property
+    def _places(self) -> dict[str, tuple[Value, int]]:
+        few = (subject for subject in self.subjects if len(subject.elements) <= _MOST_NAMED)
+        return {name: (subject.value, at) for subject in few for at, name in enumerate(subject.elements)}
+
+    def single(self, name: str) -> Value | None:
+        """The element of a subject that an answer calls by some name."""
+        if name not in self._places:
+            return None
+        value, at = self._places[name]
+        return Value(element(value.array, at), states=value.states) if math.prod(value.shape) else None
+
+    def context(self, arrays: Sequence[Array] = ()) -> Context:
+        """As the query was asked, with any variables of its own that some arrays rest on."""
+        entered = self.scope.finish(Question(lambda own: Result(own, "graph", "plain")), arrays, self._given)
+        context: Context = entered.run(self._context).content
+        return context
+
+    @cached_property
+    def is_prior(self) -> bool:
+        return self._context.situation.prior
+
+    @cached_property
+    def has_evidence(self) -> bool:
+        """Whether a prior would differ from the answer."""
+        conditions = self.context().whole().conditions._replace(interventions={})
+        return not self.is_prior and bool(conditions or self.model.observations)
+
+    def ask(self, arrays: Sequence[Array], question: Callable[[Posterior, Sequence[Array]], T]) -> T:
+        return self.context(arrays).ask(arrays, question)
+
+    @cached_property
+    def _prior_planner(self) -> Planner:
+        """One of its own, so that the posteriors that the model keeps are not crowded out."""
+        return planner_for(self.model)
+
+    def prior_context(self, arrays: Sequence[Array], method: str | None) -> Context:
+        """With no data or evidence, but with any interventions."""
+        context = self.context(arrays)
+        interventions = Conditions(interventions=context.whole().conditions.interventions)
+        budget = context.settings.budget._replace(deadline=math.inf, progress=None)
+        settings = Settings(method, _PRIOR_DRAWS, context.settings.seed, True, budget)
+        return Context(
+            self._prior_planner, settings, Situation(interventions, context.situation.laws, True), fill=context.fill
+        )
+
+    def ask_prior(self, arrays: Sequence[Array], question: Callable[[Posterior, Sequence[Array]], T]) -> T:
+        """In closed form, or else from draws: quadrature could take far longer than the answer did."""
+        finite = all(getattr(source, "states", None) for array in arrays for source in array.expr.sources)
+        with suppress(BayesError):
+            return self.prior_context(arrays, "elimination" if finite else "conjugate").ask(arrays, question)
+        return self.prior_context(arrays, "forward").ask(arrays, question)
+
+
+def with_options_of(context: Context, answers: Sequence[Answer]) -> Context:
+    """With the options of the first query that ran chains, so that its draws are found again."""
+    sampled = (answer.origin[0] for answer in answers if answer.origin and answer.method in ("nuts", "gibbs"))
+    options = next((query.options for query in sampled), {})
+    return context._replace(settings=context.settings._replace(**options))
+
+
+def shared_context(context: Context, answers: Sequence[Answer]) -> Context:
+    """With the findings and interventions that all the queries suppose, or with all that a single one does."""
+    context, supposed = with_options_of(context, answers), []
+    for answer in answers:
+        if answer.origin and answer.method != "graph":
+            inquiry = Inquiry(*answer.origin)
+            situation = inquiry.context().situation
+            supposed.append(Conditions() if inquiry.is_prior or situation.laws else situation.conditions)
+    if not supposed:
+        return context
+    first, *others = supposed
+    common = Conditions(
+        {key: own for key, own in first.findings.items() if all(other.findings.get(key) == own for other in others)},
+        tuple(own for own in first.events if all(own in other.events for other in others)),
+        tuple(own for own in first.soft if all(own in other.soft for other in others)),
+        first.interventions,
+    )
+    # What was seen after an intervention need not be possible without it.
+    agreed = all(other.interventions == first.interventions for other in others)
+    return context._replace(situation=Situation(common)) if agreed else context

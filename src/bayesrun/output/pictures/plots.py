@@ -1,0 +1,59 @@
+"""`answer.plot()` and `model.plot()`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bayesrun.errors import BayesError, listing
+from bayesrun.output.blocks import printable
+from bayesrun.output.pictures import canvas
+from bayesrun.output.pictures.answers import pictures_of
+from bayesrun.output.pictures.chains import diagnosis
+from bayesrun.output.pictures.charts import Sheet
+from bayesrun.output.pictures.overview import overview
+from bayesrun.output.pictures.predictions import checks
+from bayesrun.output.pictures.style import Picture
+from bayesrun.output.text import answer_lines
+from bayesrun.queries.answer import Answer
+from bayesrun.queries.question import Context
+
+_MOST_LINES, _LONGEST_LINE = 40, 120
+
+
+def plot_answer(answer: Answer, ax: Any, kind: str) -> Any:
+    _require(kind, "answer", "ranks")
+    if kind == "ranks":
+        found = diagnosis(answer)
+        return _plot(found.pictures if found else [], ax, "this answer has no chains whose draws can be ranked")
+    pictures = pictures_of(answer, together=ax is not None and np.size(ax) == 1)
+    if not any(chart for chart, _ in pictures):
+        lines = ["".join(printable(text) for text, _ in line)[:_LONGEST_LINE] for line in answer_lines(answer)]
+        pictures.append(Picture(Sheet([*lines[:_MOST_LINES], *["  …"] * (len(lines) > _MOST_LINES)])))
+    return _plot(pictures, ax)
+
+
+def plot_model(context: Context, ax: Any, kind: str) -> Any:
+    _require(kind, "graph", "checks")
+    if kind == "checks":
+        return _plot(checks(context), ax, "this model has no likelihood to check")
+    pictures = overview(context)
+    return _plot(pictures[-1:] if pictures[-1].chart else pictures, ax, "this model has no random variables")
+
+
+def _require(kind: str, *kinds: str) -> None:
+    canvas.require_extra()
+    if kind not in kinds:
+        raise BayesError(f"there is no kind of plot `{kind}`", hint=f"give {listing(map('`{}`'.format, kinds), 'or')}")
+
+
+def _plot(pictures: Sequence[Picture], ax: Any, otherwise: str = "") -> Any:
+    charts, gaps = [chart for chart, _ in pictures if chart], [why for chart, why in pictures if why and not chart]
+    if not charts:
+        raise BayesError(gaps[0][0].lower() + gaps[0][1:-1] if gaps else otherwise)
+    for gap in gaps:
+        warnings.warn(gap, stacklevel=4)
+    return canvas.plot(charts, ax)

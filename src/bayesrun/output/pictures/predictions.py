@@ -1,0 +1,147 @@
+"""Predictive checks: the data, beside what the fitted model would give in their place."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from bayesrun.algebra.evaluate import Values, evaluate
+from bayesrun.algebra.graph import Array, Constant, Take
+from bayesrun.algebra.operations import Floats
+from bayesrun.errors import BayesError, Declined
+from bayesrun.model.laws import Law
+from bayesrun.model.likelihoods import Observation
+from bayesrun.model.model import Model
+from bayesrun.model.variables import RandomVariable, Run, reading
+from bayesrun.output.pictures.arrays import Family, families, spread_picture
+from bayesrun.output.pictures.charts import Histogram, Spread
+from bayesrun.output.pictures.diagram import timely
+from bayesrun.output.pictures.inquiry import looking, reason, with_options_of
+from bayesrun.output.pictures.style import Picture
+from bayesrun.posteriors.base import Posterior
+from bayesrun.queries.answer import Answer
+from bayesrun.queries.question import Context
+
+_REPLICATES, _FEWEST_REPLICATES, _MOST_NUMBERS = 1000, 200, 4_000_000
+_MOST_ROWS, _FEW_ROWS, _MOST_CHECKS, _MOST_COLUMNS, _MOST_BINS = 5000, 30, 6, 4, 24
+_LEVELS = np.array([0.025, 0.5, 0.975])
+
+
+def _data(law: Law) -> Floats:
+    """A row for each of the law's, with NaN in the gaps."""
+    gaps: Values = {variable: np.full((1, variable.size), np.nan) for variable in law.variables}
+    return evaluate(Array(law.value.expr, (law.plate, *law.value.dims)), gaps).reshape(law.plate.size, -1)
+
+
+def readings(model: Model, family: Family) -> Floats | None:
+    """For each step of a chain, the data that measure it directly, if there are any."""
+    for seen in model.observations:
+        law = seen.law
+        if law.distribution.name != "Normal" or law.summary:
+            continue
+        mean = law.distribution.expressions()[0]
+        if isinstance(mean, Take) and isinstance(mean.position, Constant) and mean.source.name == family.name:
+            assert isinstance(mean.source, RandomVariable)
+            if family.steps is not None and len(domain := mean.source.domain) == 1 and isinstance(domain[0], range):
+                found, positions = np.full(mean.source.size, np.nan), evaluate(Array(mean.position, (law.plate,)), {})
+                found[positions.ravel().astype(np.intp)] = _data(law)[:, 0]
+                return np.asarray(found[family.steps.astype(np.intp) - domain[0].start])
+    return None
+
+
+def checks(context: Context, answers: Sequence[Answer] = ()) -> list[Picture]:
+    model, pictures = context.planner.model, list[Picture]()
+    observations = [seen for seen in model.observations if seen.law.plate.size]
+    with looking():
+        context = with_options_of(context, answers)
+        for seen in observations[:_MOST_CHECKS]:
+            try:
+                pictures += _check(context, seen)
+            except BayesError as error:
+                pictures.append(Picture(None, f"There is no check of `{seen.law.name}`: {reason(error)}."))
+    if len(observations) > _MOST_CHECKS:
+        pictures.append(Picture(None, f"Only the first {_MOST_CHECKS} likelihoods are checked."))
+    return pictures
+
+
+def _check(context: Context, seen: Observation) -> Iterator[Picture]:
+    law, places, model, caveat = seen.law, seen.places(), context.planner.model, ""
+    if law.summary:
+        raise Declined("only a summary of its rows is given")
+    if law.distribution.name == "Censored":
+        raise Declined("some rows are censored, and their replicates would not be")
+    if places.size > _MOST_ROWS and (count := max(1, _MOST_ROWS // places.shape[1])) < law.plate.size:
+        rows = np.sort(np.random.default_rng(context.settings.seed).choice(law.plate.size, count, replace=False))
+        law, places, caveat = law.restrict(rows), places[rows], f" A random {count:,} of {len(places):,} rows are used."
+    known = ~np.isnan(data := _data(law).ravel())
+    if not known.any():
+        raise Declined("none of it is observed")
+    replicates, data = _replicates(context, law)[:, known], data[known]
+    in_time = {law.name} & timely(model)
+    names = [seen.data.element_name(at) for at in places.ravel()[known].tolist()]
+    by_column = len(seen.data.shape) == 2 and seen.data.shape[1] <= _MOST_COLUMNS and len(data) > _FEW_ROWS
+    for family in families(names, {law.name} if by_column else in_time):
+        own, drawn = data[family.places], replicates[:, family.places]
+        varies = any(law.plate in expr.axes for expr in law.distribution.expressions())
+        if (family.in_time(in_time) and len(own) <= 500) or len(own) <= (_FEW_ROWS if varies else 8):
+            low, median, high = np.quantile(drawn, _LEVELS, axis=0, method="inverted_cdf")
+            spread = Spread(low, median, high, "95% range", "replicates: median")
+            inside = np.count_nonzero((low <= own) & (own <= high))
+            caption = f"Inside the range: {inside:,} of {len(own):,}.{caveat}"
+            yield spread_picture(family, spread, family.in_time(in_time), data=own)._replace(caption=caption)
+        else:
+            yield _histogram(family.name, own, drawn, law.distribution.discrete, caveat)
+
+
+def _histogram(name: str, data: Floats, replicates: Floats, whole: bool, caveat: str) -> Picture:
+    """The bins cover the data, and the bulk of the replicates so far as that lies near."""
+    room, (low, high) = np.ptp(data) or 1.0, np.quantile(replicates, [0.005, 0.995], method="inverted_cdf")
+    low, high = np.clip(low, data.min() - room / 2, data.min()), np.clip(high, data.max(), data.max() + room / 2)
+    bins = min(_MOST_BINS, max(6, round(1.5 * math.sqrt(len(data)))))
+    if whole:
+        step = max(1, math.ceil((high - low + 1) / _MOST_BINS))
+        edges = np.arange(math.floor(low), math.ceil(high) + step + 1, step) - 0.5
+    else:
+        edges = np.histogram_bin_edges(data, bins, (low, high))
+    counts = np.array([np.histogram(replicate, edges)[0] for replicate in replicates])
+    spread, found = Spread(*np.quantile(counts, _LEVELS, axis=0, method="inverted_cdf")), np.histogram(data, edges)[0]
+    inside = np.count_nonzero((spread.low <= found) & (found <= spread.high))
+    caption = f"Inside the range: {inside} of {len(found)} bins.{caveat}"
+    return Picture(Histogram(name, edges, found.astype(np.float64), spread, whole), caption)
+
+
+def _existing(model: Model, variable: RandomVariable) -> Array:
+    existing = model.existing(variable)
+    return reading(Run(variable, np.arange(variable.size) if existing is None else existing))[0]
+
+
+def _picked(draws: Floats, count: int) -> Floats:
+    return draws[np.arange(count) * len(draws) // count]
+
+
+def _replicates(context: Context, law: Law) -> Floats:
+    """A row for each draw of the law's parents from their posterior."""
+    from bayesrun.posteriors.draws import Draws
+
+    model, rng = context.planner.model, np.random.default_rng(context.settings.seed)
+    parents = [variable for variable in model.variables if variable in law.parents]
+    size = sum(variable.size for variable in model.variables) + law.plate.size * math.prod(law.value.shape)
+    if (count := min(_REPLICATES, _MOST_NUMBERS // size)) < _FEWEST_REPLICATES:
+        if (count := _FEWEST_REPLICATES) * size > 8 * _MOST_NUMBERS:
+            raise Declined("the model has too many unknowns to replicate quickly")
+    parents = [variable for variable in parents if _existing(model, variable).shape[0]]
+    targets = [_existing(model, variable) for variable in parents]
+
+    def drawn(posterior: Posterior, xs: Sequence[Array]) -> list[Floats]:
+        if isinstance(posterior, Draws) and posterior.markov:
+            return [_picked(posterior.sample(x).flat if x.expr.sources else evaluate(x, {}), count) for x in xs]
+        values = posterior.draw(count, rng)[0]
+        return [evaluate(x, values) for x in xs]
+
+    values = {variable: np.full((count, variable.size), np.nan) for variable in parents}
+    for variable, draws in zip(parents, context.ask(targets, drawn) if targets else (), strict=True):
+        existing = model.existing(variable)
+        values[variable][:, slice(None) if existing is None else existing] = draws.reshape(len(draws), -1)
+    return law.distribution.normalised().draw(rng, {**values}, count, law.plate).reshape(count, -1)
