@@ -25,12 +25,13 @@ from bayesrun.distributions.positive import InverseGamma
 from bayesrun.errors import Declined
 from bayesrun.model.laws import Law, Problem
 from bayesrun.model.variables import RandomVariable
+from bayesrun.posteriors.base import MOST_INTEGRATED
 from bayesrun.posteriors.closed import marginal_of, marginals_of
 from bayesrun.posteriors.exact import Exact
 from bayesrun.posteriors.finite import Finite
 
 # How many elements of an array are worked out one at a time: with no evidence, and with some.
-_MOST_SINGLY, _MOST_WHOLE = (400, 24), (400, 4)
+_MOST_SINGLY, _MOST_WHOLE = (400, 24), (400, MOST_INTEGRATED)
 
 
 class Forms:

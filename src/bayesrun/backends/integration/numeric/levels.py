@@ -60,10 +60,13 @@ class Pieces(NamedTuple):
 
 
 class Zeros:
-    """Finds where some expressions are zero in one variable: by formula, or else by a search between quantiles."""
+    """Finds where some expressions are zero in one variable: by formula, or else by a search between quantiles.
 
-    def __init__(self, exprs: Iterable[Expr], variable: Variable, law: Distribution) -> None:
-        self._variable, self._law = variable, law
+    A search stops once the expression is within the share `close` of its size at the quantiles on either side.
+    """
+
+    def __init__(self, exprs: Iterable[Expr], variable: Variable, law: Distribution, close: float = 1e-300) -> None:
+        self._variable, self._law, self._close = variable, law, close
         solved = {expr: solve(expr, variable) for expr in exprs}
         roots = dict.fromkeys(root for roots in solved.values() for root in roots or ())
         self.formulas = [root for root in roots if root.sources or math.isfinite(number(root) or 0)]
@@ -104,15 +107,16 @@ class Zeros:
         signs = np.sign(heights)
         rows, cells = np.nonzero(np.abs(np.diff(signs)) > 0)
         before, rise = signs[rows, cells], np.sign(signs[rows, cells + 1] - signs[rows, cells])
+        size = np.clip(np.minimum(np.abs(heights[rows, cells]), np.abs(heights[rows, cells + 1])), 1e-100, 1)
 
         def past(x: Floats) -> Floats:
-            height = rise * at(rows, x)
+            height = rise * at(rows, x) / size
             return np.where((before == 0) & (height == 0), -1.0, height)
 
         ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
         zeros = np.full((len(grid), ranks.max(initial=-1) + 1), np.nan)
         if len(rows):
-            zeros[rows, ranks] = first_crossing(past, grid[rows, cells], grid[rows, cells + 1], close=1e-300)
+            zeros[rows, ranks] = first_crossing(past, grid[rows, cells], grid[rows, cells + 1], close=self._close)
         return zeros
 
 
@@ -129,7 +133,7 @@ class Level:
         self.range = range_of_support(law)
         self.few = law.discrete and self.range.high - self.range.low < _FEW_VALUES
         self.cuts = Zeros(() if self.few else cuts, variable, law)
-        self.guides = Zeros(() if law.discrete else guides, variable, law)
+        self.guides = Zeros(() if law.discrete else guides, variable, law, close=1e-6)
         x = value_of(variable)
         self._log_density, self._x = law.guarded_log_density(Array(x)), x
 
