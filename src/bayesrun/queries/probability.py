@@ -5,22 +5,26 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from bayesrun.algebra.arrays import element
-from bayesrun.algebra.build import ONE, where
+from bayesrun.algebra.build import ONE, flat_position, lookup, where
 from bayesrun.algebra.graph import Array, Expr, Take
 from bayesrun.algebra.operations import Floats
-from bayesrun.errors import ModelError, located
-from bayesrun.model.conditions import lower_event
+from bayesrun.errors import InferenceError, ModelError, WithheldError, located
+from bayesrun.model.conditions import Conditions, Event, lower_event
 from bayesrun.model.values import BOOL, Value, as_text
 from bayesrun.model.variables import Element
-from bayesrun.posteriors.base import Estimate, Posterior
+from bayesrun.posteriors.base import EXACT, Estimate, Posterior
 from bayesrun.queries.question import Context, Question, Result, RowAnswers, from_estimate, plain
 from bayesrun.queries.scope import QueryScope
 from bayesrun.syntax import nodes as ast
+
+# Beside a probability smaller than this, a conditional one could be lost to underflow.
+_FAINT = 1e-100
 
 
 def is_event(value: Value) -> bool:
@@ -114,24 +118,38 @@ def table_question(
     def conditional(joint: Floats, totals: Floats) -> Floats:
         """From tables along the first axis to flat rows of the answer."""
         if outer:
-            with np.errstate(invalid="ignore"):
-                joint = joint.reshape(len(joint), rows, -1) / totals.reshape(len(joint), rows, -1).sum(
-                    axis=2, keepdims=True
-                )
+            sums = totals.reshape(len(joint), rows, -1).sum(axis=2, keepdims=True)
+            joint = joint.reshape(len(joint), rows, -1) / np.where(sums > 0, sums, np.nan)
         flat = joint.reshape(len(joint), math.prod(sizes))
         return flat if event is None else flat[:, 1::2]
 
     def ask(posterior: Posterior, xs: Sequence[Array]) -> Estimate:
         return posterior.table([x.expr for x in xs], sizes)
 
+    def magnified(context: Context, joint: Floats) -> Floats:
+        """Rows too improbable for floats are asked for again, given that one of them holds, until none can."""
+        joint, row = joint.reshape(rows, -1).copy(), flat_position([key.expr for _, key in outer], sizes[: len(outer)])
+        faint = joint.sum(1) < _FAINT
+        with suppress(InferenceError, WithheldError):
+            while faint.any() and not faint.all():
+                among = Conditions(events=(Event(lookup(faint * 1.0, row) > 0, text),))
+                again = context.given(among)._replace(trace=None).ask(arrays, ask)
+                if again.method not in EXACT:
+                    break
+                joint[faint] = again.value.reshape(rows, -1)[faint]
+                faint &= joint.sum(1) < _FAINT
+        return joint
+
     def run(context: Context) -> Result:
         context.settings.budget.require(30 * math.prod(sizes), "this table")
         joint, method, errors, notes = context.ask(arrays, ask)
+        joint = magnified(context, joint) if outer and method in EXACT else joint
         table = conditional(joint[None], joint[None])[0]
         if errors is not None:
             errors = nested(plain(conditional(errors[None], joint[None])[0]), states)
         if outer and np.isnan(table).any():
-            notes = (*notes, "the table has NA where the states after `|` are impossible")
+            cause = "are impossible" if errors is None else "were never drawn"
+            notes = (*notes, f"the table has NA where the states after `|` {cause}")
         value = nested(plain(table) if outer else table.tolist(), states)
         return Result(value, method, "table" if states else "numbers", errors, notes, (names, len(outer)))
 
