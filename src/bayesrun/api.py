@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -18,15 +18,15 @@ from bayesrun.model.inputs import DataValue
 from bayesrun.posteriors.base import Settings
 from bayesrun.queries.answer import Answer, Answers
 from bayesrun.queries.evidence import conditions_from
-from bayesrun.queries.question import Context, Question, Rows
+from bayesrun.queries.question import Context, Question
 from bayesrun.queries.statement import Query, with_options
 
 
 class Model:
     """A checked model. It never changes, so it can be pickled and shared between threads.
 
-    `query`, `score`, `run` and `draws` take the options `method`, `draws` and `seed`, and also `unchecked`, `threads`
-    and `max_time` (in seconds).
+    `query`, `score`, `run` and `draws` take the options `method`, `draws` and `seed`, and also `unchecked`, `threads`,
+    `max_time` (in seconds) and `cluster` (an address, "local" or a Dask Client).
     """
 
     def __init__(self, declarations: Declarations, data: Mapping[str, DataValue], budget: Budget) -> None:
@@ -36,7 +36,8 @@ class Model:
         self._query = lru_cache(maxsize=2048)(self._lower)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._evaluator.declarations, self._evaluator.data, self._evaluator.budget)
+        evaluator = self._evaluator
+        return Model, (evaluator.declarations, evaluator.data, evaluator.budget._replace(cluster=None))
 
     def __repr__(self) -> str:
         return f"<Model of {listing((variable.name for variable in self._evaluator.model.variables), most=8)}>"
@@ -60,6 +61,7 @@ class Model:
         if not options:
             return self._settings
         budget = self._settings.budget.limited(options.pop("threads", None), options.pop("max_time", None))
+        budget = _on_cluster(budget, options.pop("cluster", None))
         return with_options(Settings(unchecked=bool(options.pop("unchecked", False)), budget=budget), options)
 
     def query(self, text: str, given: Mapping[str, Any] | None = None, **options: Any) -> Answer:
@@ -77,27 +79,38 @@ class Model:
         settings = self._with(options)
         return Answers([self._evaluator.answer(query, settings) for query in self._evaluator.queries], self.notes)
 
-    def score(self, text: str, rows: Any, given: Mapping[str, Any] | None = None, **options: Any) -> Any:
-        """`rows`, as the same kind of table, with columns for the query's answer given each row."""
+    def score(
+        self,
+        text: str,
+        rows: Any,
+        given: Mapping[str, Any] | None = None,
+        *,
+        output: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> Any:
+        """`rows`, as the same kind of table, with columns for the query's answer given each row.
+
+        With `output`, they are written to that file or folder as they come, and nothing is returned.
+        """
         import warnings
 
         import numpy as np
 
         from bayesrun.formats.tables.frames import as_table, with_columns
         from bayesrun.queries.rows import EachRow
+        from bayesrun.queries.sinks import file_sink, list_sink
 
         evaluator, query, parts = self._evaluator, self._query(text), list[Mapping[str, Any]]()
-
-        def collect(scored: Iterator[Rows]) -> None:
-            parts.extend(part.columns for part in scored)
-
-        each = EachRow(evaluator.model, query.question, as_table(rows, "rows"))
+        sink = list_sink(parts) if output is None else file_sink(output)
+        each = EachRow(evaluator.model, query.question, query.again, as_table(rows, "rows"))
         conditions = conditions_from(evaluator.model, {} if given is None else given)
         answer = evaluator.answer(
-            query._replace(question=Question(each.run)), self._with(options), conditions, sink=collect
+            query._replace(question=Question(each.run)), self._with(options), conditions, sink=sink
         )
         for note in answer.notes:
             warnings.warn(note, stacklevel=2)
+        if output is not None:
+            return None
         headings = parts[0] if parts else query.question.headings() if query.question.headings else ()
         return with_columns(rows, {name: np.concatenate([[], *(part[name] for part in parts)]) for name in headings})
 
@@ -125,8 +138,18 @@ def _converted(data: Mapping[str, Any] | None) -> dict[str, DataValue]:
     return {name: from_python(value, name) for name, value in data.items()}
 
 
-def _model(read: Callable[[], Declarations], data: Mapping[str, Any] | None, max_memory: int | str | None) -> Model:
-    budget = Budget() if max_memory is None else Budget(memory_size(max_memory))
+def _on_cluster(budget: Budget, cluster: Any) -> Budget:
+    if cluster is None:
+        return budget
+    from bayesrun.cluster.connection import with_cluster
+
+    return with_cluster(budget, cluster)
+
+
+def _model(
+    read: Callable[[], Declarations], data: Mapping[str, Any] | None, max_memory: int | str | None, cluster: Any
+) -> Model:
+    budget = _on_cluster(Budget() if max_memory is None else Budget(memory_size(max_memory)), cluster)
     with budget.in_force():
         model = Model(declarations := read(), _converted(data), budget)
         if declarations.queries:
@@ -135,11 +158,20 @@ def _model(read: Callable[[], Declarations], data: Mapping[str, Any] | None, max
 
 
 def load(
-    path: str | os.PathLike[str], data: Mapping[str, Any] | None = None, *, max_memory: int | str | None = None
+    path: str | os.PathLike[str],
+    data: Mapping[str, Any] | None = None,
+    *,
+    max_memory: int | str | None = None,
+    cluster: Any = None,
 ) -> Model:
-    """Read a `.bayes` file or a network file. `data` replaces the values of its `data` statements."""
+    """Read a `.bayes` file or a network file. `data` replaces the values of its `data` statements.
+
+    A `cluster` serves `learn`, and then whatever the model is asked.
+    """
     loader = FileLoader(Path(path).parent)
-    return _model(lambda: Declarations(read_declarations(path), loader, os.path.realpath(path)), data, max_memory)
+    return _model(
+        lambda: Declarations(read_declarations(path), loader, os.path.realpath(path)), data, max_memory, cluster
+    )
 
 
 def loads(
@@ -148,12 +180,13 @@ def loads(
     *,
     folder: str | os.PathLike[str] | None = None,
     max_memory: int | str | None = None,
+    cluster: Any = None,
 ) -> Model:
     """Read `.bayes` text. It may open files only inside `folder`, and none without one."""
     from bayesrun.syntax.parser import parse
 
     loader = FileLoader(None if folder is None else Path(folder), confined=True)
-    return _model(lambda: Declarations(parse(text, "<text>"), loader), data, max_memory)
+    return _model(lambda: Declarations(parse(text, "<text>"), loader), data, max_memory, cluster)
 
 
 def run(
@@ -161,7 +194,8 @@ def run(
     data: Mapping[str, Any] | None = None,
     *,
     max_memory: int | str | None = None,
+    cluster: Any = None,
     **options: Any,
 ) -> Answers:
     """Answer the queries of a file."""
-    return load(path, data, max_memory=max_memory).run(**options)
+    return load(path, data, max_memory=max_memory, cluster=cluster).run(**options)

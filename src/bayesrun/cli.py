@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from bayesrun.model.inputs import DataValue
     from bayesrun.output.report import Report
     from bayesrun.posteriors.base import Settings
-    from bayesrun.queries.question import Rows
     from bayesrun.queries.statement import Query
     from bayesrun.syntax import nodes as ast
 
@@ -74,9 +73,10 @@ def _parser() -> _Parser:
     add("--seed", type=int, help="for Monte Carlo methods and `learn`; the default is fixed")
     add("--unchecked", action="store_true", help="print Monte Carlo answers even if they fail their checks")
     add("--threads", type=int, metavar="N", help="the default is one for each core")
+    add("--cluster", metavar="ADDRESS", help="spread rows, chains and restarts over Dask; `local` starts it here")
     add("--max-memory", metavar="SIZE", help="such as 4G; the default is half of what is available")
     add("--max-time", type=float, metavar="SECONDS", help="give up on answers that would take longer")
-    add("--output", metavar="FILE", help="write the rows of `given each` or `sample` as CSV, TSV or Parquet")
+    add("--output", metavar="FILE", help="write the rows of `given each` or `sample` as CSV, TSV, Parquet or FOLDER/")
     add("--save", metavar="FILE", help="write the network in the format of the extension, or as .bayes or .dot")
     add("--draws", metavar="FILE", help="write posterior draws as NetCDF, for ArviZ")
     add("--version", action="version", version=f"%(prog)s {__version__}")
@@ -102,6 +102,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             parser.exit(USAGE, f"bayesrun: {error}\n")
         with report:
             try:
+                if options.cluster is not None:
+                    from bayesrun.cluster.connection import with_cluster
+
+                    settings = settings._replace(budget=with_cluster(settings.budget, options.cluster))
                 with settings.budget.in_force():
                     (_compare if options.compare else _run)(options, settings, report)
             except BayesError as error:
@@ -175,16 +179,10 @@ def _compare(options: argparse.Namespace, settings: Settings, report: Report) ->
 def _answer(
     evaluator: Evaluator, query: Query, settings: Settings, trace: Trace | None, output: str | None, report: Report
 ) -> None:
-    def write(parts: Iterator[Rows]) -> None:
-        from bayesrun.formats.tables.writing import write_rows
+    from bayesrun.queries.sinks import file_sink
 
-        assert output is not None
-        write_rows((part.joined() for part in parts), output)
-
-    to_file = output is not None and query.gives_rows
-    report.answer(
-        evaluator.answer(query, settings, trace=trace, sink=write if to_file else None), output if to_file else None
-    )
+    output = output if query.gives_rows else None
+    report.answer(evaluator.answer(query, settings, trace=trace, sink=file_sink(output) if output else None), output)
 
 
 def _parsed(texts: Sequence[str]) -> list[ast.Query]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +18,13 @@ from bayesrun.model.conditions import NO_CONDITIONS, Conditions
 from bayesrun.model.declarations import Declarations
 from bayesrun.model.inputs import DataValue
 from bayesrun.model.values import Value
-from bayesrun.planner.planner import planner_for
+from bayesrun.planner.planner import Planner, planner_for
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import Settings
 from bayesrun.queries.answer import Answer
-from bayesrun.queries.question import Context, Question, Result, Sink
+from bayesrun.queries.question import Context, Question, Result
 from bayesrun.queries.scope import Meaning, QueryScope, Shared, is_random
+from bayesrun.queries.sinks import Sink
 from bayesrun.queries.statement import Query, lower_query
 from bayesrun.syntax import nodes as ast
 
@@ -39,7 +41,7 @@ class Evaluator:
         budget: Budget,
         seed: int = Settings().seed,
     ) -> None:
-        self.declarations, self.data, self.budget = declarations, data, budget
+        self.declarations, self.data, self.budget, self._seed = declarations, data, budget, seed
         elicited: list[str] = []
         if any(isinstance(statement, ast.Elicit) for statement in declarations.statements):
             from bayesrun.queries.elicitation import elicit
@@ -60,6 +62,9 @@ class Evaluator:
                 faults.append(error)
             raise_all(faults)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Evaluator, (self.declarations, self.data, Budget(self.budget.memory, threads=1), self._seed)
+
     @cached_property
     def queries(self) -> list[Query]:
         """The file's own, or `posterior()` if it has none."""
@@ -72,12 +77,12 @@ class Evaluator:
         queries: list[Query] = []
         faults: list[BayesError] = []
         named: dict[str, Meaning] = {}
-        for node in nodes:
+        for at, node in enumerate(nodes):
             try:
                 if node.name in named:
                     message = f"there is already a query named `{node.name}`"
                     raise ModelError(message, node.span, "give this one another name")
-                queries.append(lower_query(self.model, node, named))
+                queries.append(lower_query(self.model, node, named, partial(self._again, nodes, at)))
                 meaning: Meaning | None = self._meaning(queries[-1]) if node.name else None
             except BayesError as error:
                 faults.append(meaning := error)
@@ -85,6 +90,9 @@ class Evaluator:
                 named.setdefault(node.name, meaning)
         raise_all(faults)
         return queries
+
+    def _again(self, nodes: Sequence[ast.Query], at: int, node: ast.Query) -> tuple[Planner, Question]:
+        return self.planner, self.lower([*nodes[:at], node])[-1].question
 
     def _meaning(self, query: Query) -> Question | Value:
         """What a query's name stands for: its answer as it was asked, or a random expression of the model."""

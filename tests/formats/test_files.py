@@ -1,16 +1,17 @@
 import gzip
+import os
 import pickle
 import subprocess
 import sys
 
 import pytest
 from network_samples import random_network
+from row_files import write_rows
 
 from bayesrun.errors import DataError, LimitError
 from bayesrun.formats.disk import atomic_write
 from bayesrun.formats.files import FileLoader, read_declarations
 from bayesrun.formats.networks import write_network
-from bayesrun.formats.tables.writing import write_rows
 from bayesrun.model.labels import match_state
 
 
@@ -88,14 +89,15 @@ def test_reading_and_writing_import_neither_pandas_nor_the_parser(tmp_path):
         from bayesrun.formats.files import read_data, read_declarations
         read_declarations("n.bif")
         assert "pyarrow" not in sys.modules
-        from bayesrun.formats.tables.writing import write_rows
+        from row_files import write_rows
         for source, target in ("d.csv", "d.parquet"), ("d.parquet", "e.csv"):
             rows = read_data(source).select(numpy.array([1, 0]), None)
             write_rows([rows.to_arrow(), {"s": rows.column("s"), "y": ["2", None]}], target)
             rows.column("y"), rows.states("s", ["a", "b"])
         assert not {"pandas", "lark"} & set(sys.modules)
     """
-    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    paths = os.pathsep.join(filter(None, sys.path))
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True, env={**os.environ, "PYTHONPATH": paths})
 
 
 @pytest.mark.parametrize(

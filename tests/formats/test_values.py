@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
+from row_files import write_rows
 
 from bayesrun.errors import BayesError, DataError
 from bayesrun.formats.files import read_data
 from bayesrun.formats.tables import parquet
 from bayesrun.formats.tables.frames import as_table, with_columns
-from bayesrun.formats.tables.writing import write_rows
 from bayesrun.formats.values import from_python
 
 NAN = np.nan

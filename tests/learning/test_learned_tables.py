@@ -142,8 +142,8 @@ def test_em_never_lowers_its_objective(seed, imagined):
     numbers = np.where(rng.random((2, 80)) < 0.3, np.nan, rng.normal(size=(2, 80)))
     cases = Cases(np.full(4, 2), states, numbers, rng.random(80) + 1)
     families = [cases.family(*own) for own in enumerate([(), (0,), (0, 1), (0, 2), (1,), (2, 4)])]
-    em = Em(Expectation(Setting(cases, [], np.arange(4), Budget()), families), estimates.Prior(imagined))
-    start = em.random_start([estimates.statistics(cases, family) for family in families], rng)
+    em = Em(Expectation(Setting(cases, [], np.arange(4), Budget()), families), estimates.Prior(imagined), Budget())
+    start = em.start(em.random([estimates.statistics(cases, family) for family in families], rng))
     objectives = [start.objective, *(point.objective for point in itertools.islice(em.cycles(start), 8))]
     assert np.diff(objectives).min() > -1e-9 and objectives[-1] > objectives[0]
 

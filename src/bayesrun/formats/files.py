@@ -39,14 +39,14 @@ def read_standard_input() -> Program:
 
 
 def read_data(path: str | os.PathLike[str]) -> DataValue:
-    """JSON or Parquet by the file's extension, and otherwise delimited text."""
+    """JSON or Parquet by the file's extension, Parquet for a folder, and otherwise delimited text."""
     file = Path(path)
     kind = extension(file)
     if kind == ".json":
         from bayesrun.formats.values import read_json
 
         return read_json(file)
-    if kind in (".parquet", ".pq"):
+    if kind in (".parquet", ".pq") or os.path.isdir(file):
         from bayesrun.formats.tables.parquet import read_parquet
 
         return read_parquet(file)
@@ -68,7 +68,13 @@ class FileLoader(NamedTuple):
     root: Path | None = None
 
     def data(self, path: str) -> DataValue:
-        return read_data(self._find(path))
+        found = self._find(path)
+        if self.confined and os.path.isdir(found):  # which may hold links to elsewhere
+            from bayesrun.formats.tables.parquet import files_in
+
+            for file in files_in(found):
+                self._find(str(Path(path, file.relative_to(found))))
+        return read_data(found)
 
     def declarations(self, path: str) -> tuple[Program | Network, str, FileLoader]:
         file = self._find(path)

@@ -60,6 +60,10 @@ class DataTable(ABC):
         """The rows in order, in parts of bounded size. A large file is never held whole."""
 
     @abstractmethod
+    def sections(self) -> Iterator[DataTable]:
+        """Runs of `batches` to send to other processes. Those of Parquet files hold only where their rows are."""
+
+    @abstractmethod
     def to_arrow(self) -> Any:
         """The cells as they were given, as a `pyarrow.Table`."""
 

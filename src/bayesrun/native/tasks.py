@@ -20,16 +20,23 @@ T = TypeVar("T")
 
 
 class Watch(NamedTuple):
-    """A task should end soon after `stop[0]` is set, which also makes its `budget` expire. It may count in `done[0]`."""
+    """A task should end soon after `stop[0]` is set, which makes its `budget` expire. It may count in `done[0]`."""
 
     stop: Ints
     done: Ints
     budget: Budget
 
+    def over(self, work: Callable[[S, Item, Watch], T], shared: S, item: Item) -> T:
+        with self.budget.in_force():
+            return work(shared, item, self)
+
 
 def new_watch(stop: Ints, memory: int, threads: int, deadline: float) -> Watch:
-    # The counter has a few cache lines to itself.
-    return Watch(stop, np.zeros(16, np.int64), Budget(memory, threads, deadline, stop=stop))
+    return Watch(stop, _counter(), Budget(memory, threads, deadline, called_off=stop.any))
+
+
+def _counter() -> Ints:
+    return np.zeros(16, np.int64)  # with a few cache lines to itself
 
 
 def spread(
@@ -47,10 +54,21 @@ def spread(
     goes to each worker once. `report` is told the sum of what the tasks have counted. `brief` tasks are not worth
     handing over, and run on the calling thread.
     """
-    if budget.cluster is not None and not brief:
-        yield from budget.cluster.spread(work, shared, items, budget, report)
-        return
-    stop, items = stop_flag(), iter(items)
+    if brief:
+        return (work(shared, item, Watch(np.array([int(budget.expired)]), _counter(), budget)) for item in items)
+    if budget.cluster is not None:
+        return budget.cluster.spread(work, shared, items, budget, report)
+    return _on_threads(work, shared, iter(items), budget, report)
+
+
+def _on_threads(
+    work: Callable[[S, Item, Watch], T],
+    shared: S,
+    items: Iterator[Item],
+    budget: Budget,
+    report: Callable[[int], None] | None,
+) -> Generator[T, None, None]:
+    stop = stop_flag()
     first = list(islice(items, budget.threads))
     threads = budget.threads // max(len(first), 1)
     counters: deque[Ints] = deque()
@@ -60,16 +78,12 @@ def spread(
         for item in chain(first, items):
             watch = new_watch(stop, budget.memory, threads, budget.deadline)
             counters.append(watch.done)
-            yield partial(work, shared, item, watch)
+            yield partial(watch.over, work, shared, item)
 
     def poll() -> None:
         if report:
             report(finished + sum(int(counter[0]) for counter in counters))
 
-    if brief:
-        stop[0] = budget.expired
-        yield from (task() for task in tasks())
-        return
     for result in in_order(tasks(), budget.threads + 1, budget, stop, poll):
         finished += int(counters.popleft()[0])
         yield result

@@ -19,6 +19,7 @@ from bayesrun.native.kernels import Ints
 T = TypeVar("T")
 POLL_SECONDS = 0.05
 _blas_lock = threading.Lock()
+_room, _taken = threading.Condition(), list[float]()
 
 
 def stop_flag() -> Ints:
@@ -37,6 +38,20 @@ def _blas() -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
+
+
+@contextmanager
+def room_for(size: float, budget: Budget) -> Iterator[None]:
+    """Wait until so many bytes fit in the budget beside those that other threads have room for."""
+    with _room:
+        _room.wait_for(lambda: not _taken or sum(_taken) + size <= budget.memory)
+        _taken.append(size)
+    try:
+        yield
+    finally:
+        with _room:
+            _taken.remove(size)
+            _room.notify_all()
 
 
 class _Job(Generic[T]):

@@ -21,9 +21,10 @@ from bayesrun.model.variables import Element, RandomVariable, Run, reading
 from bayesrun.model.written import arguments
 from bayesrun.posteriors.base import EXACT, Estimate, Posterior
 from bayesrun.queries.packed import Assignment
-from bayesrun.queries.question import Context, Question, Result, Rows, plain
+from bayesrun.queries.question import Context, Question, Result, plain
 from bayesrun.queries.runs import long_run, unknown_part
 from bayesrun.queries.scope import QueryScope
+from bayesrun.queries.sinks import Rows
 from bayesrun.syntax import nodes as ast
 
 _DRAWS_AT_ONCE = 1 << 22  # numbers

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -12,7 +12,6 @@ from bayesrun.algebra.graph import Array, Expr, Variable
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.trace import Trace
 from bayesrun.model.conditions import Conditions
-from bayesrun.model.inputs import DataTable
 from bayesrun.model.variables import Element, RandomVariable, Range
 from bayesrun.planner.planner import Planner
 from bayesrun.planner.situation import Situation
@@ -22,6 +21,7 @@ from bayesrun.queries.packed import plain as plain
 
 if TYPE_CHECKING:
     from bayesrun.backends.factor_graph.posterior import NetworkPosterior
+    from bayesrun.queries.sinks import Sink
 
 T = TypeVar("T")
 Kind: TypeAlias = Literal[
@@ -39,21 +39,6 @@ Kind: TypeAlias = Literal[
     "records",
     "estimates",
 ]
-Sink: TypeAlias = Callable[[Iterator["Rows"]], None]
-
-
-class Rows(NamedTuple):
-    """Part of an answer that is a table, with the rows that it was computed for, if any."""
-
-    columns: Mapping[str, Any]
-    source: DataTable | None = None
-
-    def joined(self) -> dict[str, Any]:
-        given = None if self.source is None else self.source.to_arrow()
-        return {
-            **(dict(zip(given.column_names, given.columns, strict=True)) if given is not None else {}),
-            **self.columns,
-        }
 
 
 class Result(NamedTuple):
@@ -115,7 +100,7 @@ class Question(NamedTuple):
 
 
 class RowAnswers(NamedTuple):
-    """`score` gives the question's numbers for each row of states. `value` arranges one row as in the JSON."""
+    """`score`, which can be pickled, gives the numbers for each row of states. `value` arranges a row as JSON."""
 
     score: Callable[[np.ndarray], Floats]
     value: Callable[[list[Any]], Any]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from bayesrun.errors import InferenceError, ModelError, did_you_mean, listing, located
@@ -11,6 +12,7 @@ from bayesrun.model.inputs import Cells, DataTable
 from bayesrun.model.model import Model
 from bayesrun.model.scope import Scope
 from bayesrun.model.values import Record, Value, known_number
+from bayesrun.planner.planner import Planner
 from bayesrun.posteriors.base import EXACT, METHODS, Settings
 from bayesrun.queries.question import Context, Question, Result
 from bayesrun.queries.scope import Meaning, QueryScope, Shared
@@ -23,6 +25,7 @@ class Query(NamedTuple):
     node: ast.Query
     question: Question
     options: Mapping[str, Any]
+    again: Callable[[], tuple[Planner, Question]] | None  # makes the question in another process
 
     @property
     def gives_rows(self) -> bool:
@@ -89,7 +92,12 @@ def rows_of(scope: Scope, node: ast.Expression) -> tuple[Record, DataTable]:
     raise ModelError(f"`{node.span.text}` is not a table", node.span, 'declare one: `data cases = "cases.csv"`')
 
 
-def lower_query(model: Model, node: ast.Query, earlier: Mapping[str, Meaning]) -> Query:
+def lower_query(
+    model: Model,
+    node: ast.Query,
+    earlier: Mapping[str, Meaning],
+    again: Callable[[ast.Query], tuple[Planner, Question]] | None = None,
+) -> Query:
     scope = QueryScope(Shared(model, earlier))
     with lowering(node.span):
         question = scope.finish(scope.question(node.expression), (), node.given)
@@ -98,7 +106,8 @@ def lower_query(model: Model, node: ast.Query, earlier: Mapping[str, Meaning]) -
 
             with located(node.each.span):
                 record, table = rows_of(scope, node.each)
-                question = Question(EachRow(model, question, table, record).run)
+                for_one = again and partial(again, ast.Query(node.span, None, node.expression, node.given))
+                question = Question(EachRow(model, question, for_one, table, record).run)
         options: dict[str, Any] = {}
         for option in node.options:
             with located(option.span):
@@ -111,4 +120,4 @@ def lower_query(model: Model, node: ast.Query, earlier: Mapping[str, Meaning]) -
                     else option.value.span.text.strip('"')
                 )
                 options[option.name] = checked_option(option.name, value)
-    return Query(node, question, options)
+    return Query(node, question, options, again and partial(again, node))

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
 from bayesrun.algebra.graph import Expr, Variable
 from bayesrun.algebra.operations import Floats
-from bayesrun.backends.factor_graph.exact import TooCostly
-from bayesrun.backends.factor_graph.graph import Factor
+from bayesrun.backends.factor_graph.exact import Exact, TooCostly
+from bayesrun.backends.factor_graph.graph import Evidence, Factor
 from bayesrun.backends.factor_graph.grounding import Grounding
 from bayesrun.backends.trace import Trace
 from bayesrun.errors import Declined, Impossible, InferenceError
+from bayesrun.limits import current_budget
 from bayesrun.model.conditions import Conditions, finding_text, plain_element
 from bayesrun.model.variables import Element
 from bayesrun.posteriors.base import Estimate, Marginal, Posterior, Settings
@@ -283,36 +284,49 @@ class NetworkPosterior(Posterior):
 
     def scorer(
         self, indices: Sequence[Expr], sizes: Sequence[int], columns: Sequence[Element], separately: bool
-    ) -> Callable[[np.ndarray], Floats]:
-        """A function from rows of states of `columns` (-1 if unobserved) to their tables, NaN for an impossible row."""
+    ) -> Scorer:
         if separately:
             grounding, cells = self.grounding, None
             targets = [grounding.numbers[plain_element(index)] for index in indices]  # type: ignore[index]
         else:
             grounding, targets, cells = self._cells(indices, sizes)
         numbers = [grounding.numbers[column] for column in columns]
-        free = [at for at, number in enumerate(numbers) if number not in self.evidence]
         self._joint(grounding, ())
+        return Scorer(grounding.exact, self.evidence, self.extra, targets, numbers, cells, tuple(sizes))
 
-        def score(rows: np.ndarray) -> Floats:
-            own = rows if len(free) == len(numbers) else np.ascontiguousarray(rows[:, free])
-            log_z, tables = grounding.exact.score(
-                targets,
-                [numbers[at] for at in free],
-                own,
-                self.evidence,
-                separately=separately,
-                extra=self.extra,
-                budget=self.settings.budget,
-            )
-            tables = tables if cells is None else _collect(tables.reshape(len(rows), cells.size), cells, tuple(sizes))
-            tables[log_z == -math.inf] = math.nan
-            for at, number in enumerate(numbers):
-                if number in self.evidence:
-                    tables[(rows[:, at] >= 0) & (rows[:, at] != self.evidence[number])] = math.nan
-            return tables
 
-        return score
+class Scorer(NamedTuple):
+    """From rows of states of `columns` (-1 if unobserved) to their tables, NaN for an impossible row.
+
+    It can be sent to another process. With no `cells`, a row's tables are the marginals of the targets, end to end.
+    """
+
+    exact: Exact
+    evidence: Evidence
+    extra: Sequence[Factor]
+    targets: Sequence[int]
+    columns: Sequence[int]
+    cells: np.ndarray | None
+    sizes: tuple[int, ...]
+
+    def __call__(self, rows: np.ndarray) -> Floats:
+        cells, evidence = self.cells, self.evidence
+        free = [at for at, number in enumerate(self.columns) if number not in evidence]
+        log_z, tables = self.exact.score(
+            self.targets,
+            [self.columns[at] for at in free],
+            rows if len(free) == len(self.columns) else rows[:, free],
+            evidence,
+            separately=cells is None,
+            extra=self.extra,
+            budget=current_budget(),
+        )
+        tables = tables if cells is None else _collect(tables.reshape(len(rows), cells.size), cells, self.sizes)
+        tables[log_z == -math.inf] = math.nan
+        for at, number in enumerate(self.columns):
+            if number in evidence:
+                tables[(rows[:, at] >= 0) & (rows[:, at] != evidence[number])] = math.nan
+        return tables
 
 
 def _undefined() -> Exception:

@@ -19,7 +19,7 @@ from bayesrun.backends.factor_graph.elimination.workspace import NO_CASES, Works
 from bayesrun.backends.factor_graph.graph import Evidence
 from bayesrun.limits import Budget
 from bayesrun.native.kernels import Floats, Ints32
-from bayesrun.native.threads import run_tasks
+from bayesrun.native.threads import room_for, run_tasks
 
 _LANES = 32
 _TRIAL_ROWS = 5
@@ -116,10 +116,11 @@ def _share_out(
             do(space, slice(start, start + size))
 
     threads = min(budget.threads, count // size, int(budget.memory // max(cost.peak_bytes, 1)))
-    if threads > 1:
-        spaces = [first, *(another() for _ in range(threads - 1))]
-        run_tasks([partial(work, space) for space in spaces], budget, first.stop)
-    else:
-        work(first)
+    with room_for(max(threads, 1) * cost.peak_bytes, budget):
+        if threads > 1:
+            spaces = [first, *(another() for _ in range(threads - 1))]
+            run_tasks([partial(work, space) for space in spaces], budget, first.stop)
+        else:
+            work(first)
     if first.stop[0]:
         raise TooCostly(OUT_OF_TIME, cost)

@@ -30,7 +30,12 @@ def to_numpy(array: Any, missing: float) -> NDArray[Any]:
     else:
         kind = "f" if pa.types.is_floating(array.type) else "i" if pa.types.is_signed_integer(array.type) else "u"
         values = np.frombuffer(data, f"{kind}{array.type.byte_width}", array.offset + len(array))[array.offset :]
-    return np.where(_bits(validity, array), values, np.array(missing)) if array.null_count else values
+    if not array.null_count:
+        return values
+    present = _bits(validity, array)
+    if missing == -1 and values.dtype.kind == "i":  # with no branch for the processor to guess
+        return np.asarray(values | (present.view(np.int8) - 1))
+    return np.where(present, values, np.array(missing))
 
 
 def numbers_to_arrow(values: NDArray[Any], missing: NDArray[np.bool_] | None = None) -> Any:
@@ -56,6 +61,11 @@ def memory_reader(content: bytes) -> Any:
     sink = pa.BufferOutputStream()
     sink.write(content)
     return pa.BufferReader(sink.getvalue())
+
+
+def plain_schema(schema: Any) -> Any:
+    """With each column of codes as a column of the values that they stand for."""
+    return pa.schema(f.with_type(f.type.value_type) if pa.types.is_dictionary(f.type) else f for f in schema)
 
 
 def is_number(kind: Any) -> bool:

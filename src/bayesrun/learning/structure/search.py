@@ -121,10 +121,10 @@ class _StructuralEm:
         from bayesrun.learning.tables.expectation import Expectation
 
         families = self.search.families(arcs)
-        em = Em(Expectation(self.search.setting, families), Prior(1, spread=True))
-        point = em.start([estimates.statistics(completed or self.cases, family) for family in families])
+        em = Em(Expectation(self.search.setting, families), Prior(1, spread=True), self.search.setting.budget)
+        point = em.start(em.smoothed([estimates.statistics(completed or self.cases, family) for family in families]))
         if completed is None and self.hidden[arcs.any(axis=0)].any():
-            point = em.best(em.random_start(point.statistics, self.rng) for _ in range(_HIDDEN_STARTS))
+            point = em.best(em.random(point.statistics, self.rng) for _ in range(_HIDDEN_STARTS))
         point, _ = em.climb(point, ROUGH * 10)
         merit = point.log_likelihood - self.penalty * sum(map(self._parameters, families))
         completed = em.expectation.completed(point.tables, self.copies, self.rng).grouped()

@@ -7,21 +7,24 @@ the posterior mean.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesrun.errors import DataError
-from bayesrun.learning.cases import keep_going
+from bayesrun.learning.cases import Family, Setting, keep_going
 from bayesrun.learning.tables import estimates
 from bayesrun.learning.tables.estimates import LEAST_VARIANCE, Prior
 from bayesrun.learning.tables.expectation import Expectation
+from bayesrun.limits import Budget
 from bayesrun.native.kernels import Floats
+from bayesrun.native.tasks import Watch, spread
 
 # The gain of one cycle, for each case, at which to stop: when comparing starts or graphs, and in the end.
 ROUGH, FINE = 1e-6, 1e-9
 _MOST_ROUGH_CYCLES, _MOST_CYCLES = 60, 1000
+_WORTH_THREADS = 10_000  # cells. With fewer, an E step is mostly Python's work.
 
 
 class Point(NamedTuple):
@@ -34,15 +37,15 @@ class Point(NamedTuple):
 
 
 class Em:
-    def __init__(self, expectation: Expectation, prior: Prior) -> None:
-        self.expectation, self.prior, self.steps = expectation, prior, 0
+    def __init__(self, expectation: Expectation, prior: Prior, budget: Budget) -> None:
+        self.expectation, self.prior, self.budget, self.steps = expectation, prior, budget, 0
         cases, families = expectation.cases, expectation.families
         self._gaussian = [cases.is_gaussian(family) for family in families]
         self._cases = float(cases.weights.sum()) * max(len(family.children) for family in families)
 
     def at(self, tables: list[Floats]) -> Point:
         self.steps += 1
-        keep_going(self.expectation.budget, "EM steps", self.steps)
+        keep_going(self.budget, "EM steps", self.steps)
         log_likelihood, statistics = self.expectation.statistics(tables)
         objective = log_likelihood
         for table, gaussian in zip(tables, self._gaussian, strict=True):
@@ -56,15 +59,15 @@ class Em:
             for own, gaussian in zip(statistics, self._gaussian, strict=True)
         ]
 
-    def start(self, statistics: Sequence[Floats]) -> Point:
-        """Smoothed, since EM never moves a probability away from zero."""
+    def smoothed(self, statistics: Sequence[Floats]) -> list[Floats]:
+        """Tables to start from. EM never moves a probability away from zero."""
         tables = self.maximise(statistics, Prior(0.5))
         for table, own, gaussian in zip(tables, statistics, self._gaussian, strict=True):
             if gaussian and own[..., 0, 0].sum() < own.shape[-1]:
                 table[..., :-1], table[..., -1] = 0, 1
-        return self._possible(tables)
+        return tables
 
-    def random_start(self, like: Sequence[Floats], rng: np.random.Generator) -> Point:
+    def random(self, like: Sequence[Floats], rng: np.random.Generator) -> list[Floats]:
         """Tables of the shapes that some statistics are for."""
         tables = [np.zeros(table.shape) for table in self.maximise(like, self.prior)]
         for table, gaussian in zip(tables, self._gaussian, strict=True):
@@ -72,9 +75,9 @@ class Em:
                 table[..., 0], table[..., -1] = rng.standard_normal(table.shape[:-1]), 0.7
             else:
                 table[...] = estimates.draw_probabilities(table, Prior(2), rng)
-        return self._possible(tables)
+        return tables
 
-    def _possible(self, tables: list[Floats]) -> Point:
+    def start(self, tables: list[Floats]) -> Point:
         point = self.at(tables)
         if not point.objective > -math.inf:
             raise DataError("some cases are impossible under the declared tables", hint="check the zeros in them")
@@ -120,11 +123,46 @@ class Em:
             point = following
         return point, False
 
-    def best(self, starts: Iterator[Point]) -> Point:
-        """A Gaussian that has shrunk onto a few cases has any likelihood at all, so it wins only if all have one."""
+    def best(self, starts: Iterable[list[Floats]]) -> Point:
+        """The best of rough climbs, which are spread over the threads or the cluster.
+
+        A Gaussian that has shrunk onto a few cases has any likelihood at all, so it wins only if all have one.
+        """
 
         def merit(point: Point) -> tuple[bool, float]:
             spreads = (table[..., -1].min() for table, own in zip(point.tables, self._gaussian, strict=True) if own)
             return bool(min(spreads, default=1) ** 2 > 2 * LEAST_VARIANCE), point.objective
 
-        return max((self.climb(start, ROUGH)[0] for start in starts), key=merit)
+        def summits() -> Iterator[Point]:
+            own, budget = self.expectation, self.budget
+            brief = budget.cluster is None and (budget.threads == 1 or own.cases.states.size < _WORTH_THREADS)
+            shared = _Restarts(own.setting._replace(budget=Budget(budget.memory, 1)), own.families, self.prior, [own])
+            for point, steps in spread(_restart, shared, starts, budget, brief=brief):
+                self.steps += steps
+                keep_going(budget, "EM steps", self.steps)
+                yield point
+
+        return max(summits(), key=merit)
+
+
+class _Restarts(NamedTuple):
+    """Each thread takes an E step of its own from those that are `idle`, or else makes one."""
+
+    setting: Setting
+    families: Sequence[Family]
+    prior: Prior
+    idle: list[Expectation]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Restarts, (self.setting, self.families, self.prior, [])
+
+
+def _restart(shared: _Restarts, tables: list[Floats], watch: Watch) -> tuple[Point, int]:
+    try:
+        expectation = shared.idle.pop()
+    except IndexError:
+        expectation = Expectation(shared.setting, shared.families)
+    em = Em(expectation, shared.prior, watch.budget)
+    point, _ = em.climb(em.start(tables), ROUGH)
+    shared.idle.append(expectation)
+    return point, em.steps

@@ -22,7 +22,7 @@ class Expectation:
     """Tables and statistics are listed as `families` are. Serves one thread."""
 
     def __init__(self, setting: Setting, families: Sequence[Family]) -> None:
-        cases, self._declared, order, self.budget = setting
+        cases, self._declared, order, self.budget = self.setting = setting
         self.cases, self.families, self._blocks = cases, families, blocks_of(cases, families, self.budget)
         self._discrete = [at for at, family in enumerate(families) if not cases.is_gaussian(family)]
         uses, self._starts = [], [0]

@@ -56,10 +56,10 @@ class Fit:
         from bayesrun.learning.tables.em import FINE, Em
         from bayesrun.learning.tables.expectation import Expectation
 
-        em = Em(Expectation(self.setting, self.families), self.prior)
-        point = em.random_start(start, rng) if blind else em.start(start)
-        if restarts:
-            point = em.best(chain([point], (em.random_start(start, rng) for _ in range(restarts))))
+        em = Em(Expectation(self.setting, self.families), self.prior, self.setting.budget)
+        first = em.random(start, rng) if blind else em.smoothed(start)
+        others = (em.random(start, rng) for _ in range(restarts))
+        point = em.best(chain([first], others)) if restarts else em.start(first)
         point, converged = em.climb(point, FINE)
         self.statistics = point.statistics
         self.convergence = Convergence(converged, em.steps, restarts + 1, point.log_likelihood)

@@ -1,0 +1,1 @@
+"""Tasks on a Dask cluster. Nothing here is imported until one is asked for."""

@@ -1,0 +1,54 @@
+"""Where the rows of an answer go, when they are too many to be its value."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from bayesrun.model.inputs import DataTable
+
+
+class Rows(NamedTuple):
+    """Part of an answer that is a table, with the rows that it was computed for, if any."""
+
+    columns: Mapping[str, Any]
+    source: DataTable | None = None
+
+    def joined(self) -> dict[str, Any]:
+        given = None if self.source is None else self.source.to_arrow()
+        return {
+            **(dict(zip(given.column_names, given.columns, strict=True)) if given is not None else {}),
+            **self.columns,
+        }
+
+
+class Sink(NamedTuple):
+    """`pack` is given the number and parts of a section, in whichever process made it. `take` gets what it returns."""
+
+    pack: Callable[[int, Iterable[Rows]], Any]
+    take: Callable[[Iterable[Any]], None]
+
+    def __call__(self, parts: Iterable[Rows]) -> None:
+        self.take(self.pack(number, [part]) for number, part in enumerate(parts))
+
+
+def file_sink(path: str | os.PathLike[str]) -> Sink:
+    from bayesrun.formats.tables.writing import row_writer
+
+    writer = row_writer(path)
+    return Sink(partial(_with_sources, writer.pack), writer.write)
+
+
+def list_sink(parts: list[Mapping[str, Any]]) -> Sink:
+    """Adds the answer's own columns to `parts`."""
+    return Sink(_without_sources, lambda sections: parts.extend(part for section in sections for part in section))
+
+
+def _with_sources(pack: Callable[[int, Iterable[Any]], Any], number: int, parts: Iterable[Rows]) -> Any:
+    return pack(number, (part.joined() for part in parts))
+
+
+def _without_sources(number: int, parts: Iterable[Rows]) -> list[Mapping[str, Any]]:
+    return [part.columns for part in parts]
