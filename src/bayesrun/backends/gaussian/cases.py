@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -14,10 +15,11 @@ from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.reads import reads
 from bayesrun.backends.chains.links import Clock
 from bayesrun.backends.gaussian.equations import equation_of
-from bayesrun.backends.gaussian.system import Solution, System
+from bayesrun.backends.gaussian.solution import Solution
+from bayesrun.backends.gaussian.system import System
 from bayesrun.errors import Declined, Impossible
 from bayesrun.limits import Budget
-from bayesrun.model.laws import Potential, Problem
+from bayesrun.model.laws import Law, Potential, Problem
 from bayesrun.model.variables import Element, RandomVariable, finite_index
 from bayesrun.posteriors.base import EXACT, Estimate, Posterior
 
@@ -33,6 +35,9 @@ class Cases(NamedTuple):
     weights: Floats
     solutions: Positions
     values: dict[Variable, Floats]
+
+
+_ONE_CASE = Cases(np.ones(1), np.zeros(1, np.intp), {})
 
 
 class Switched:
@@ -52,7 +57,24 @@ class Switched:
         if clock is not None and self.rest.variables:
             raise Declined("it has both discrete and continuous unknowns")
         self.system = System([equation_of(law, self.normals) for law in laws], budget, clock)
-        self._solve()
+        self._unweighted = self.rest
+        self._cells, _, values = self._joint(self._switches)
+        if (count := len(self._cells)) > 1 and (
+            count * self.system.operations > _MOST_OPERATIONS
+            or 8 * count * (self.system.records + 3 * self.system.state) > budget.memory
+        ):
+            raise Declined("the discrete variables that it depends on have too many joint states")
+        self._numbers = self.system.numbers(values, count)
+        if not np.isfinite(self._numbers).all():
+            raise Declined("an argument of a Normal distribution is out of its range")
+        self._solve(self._numbers)
+
+    def with_observed(self, values: Mapping[Law, Floats]) -> Switched:
+        if not values.keys().isdisjoint(self.rest.laws):
+            raise Declined("the evidence on its discrete part has changed")
+        other = copy(self)
+        other._solve(self.system.with_observed(self._numbers, values))
+        return other
 
     def _elements(self, exprs: Iterable[Expr], first: Sequence[Element] = ()) -> list[Element]:
         """The discrete elements that some expressions read."""
@@ -88,31 +110,23 @@ class Switched:
             raise Declined("its discrete part is too large to solve exactly")
         return np.asarray(found.value)
 
-    def _solve(self) -> None:
+    def _solve(self, numbers: Floats) -> None:
         """Solve each case, and leave its likelihood in the rest of the problem as a potential."""
-        system, switches = self.system, self._switches
-        cells, _, values = self._joint(switches)
-        if len(cells) > 1 and (
-            len(cells) * system.operations > _MOST_OPERATIONS
-            or 8 * len(cells) * (system.records + 3 * system.state) > self._budget.memory
-        ):
-            raise Declined("the discrete variables that it depends on have too many joint states")
-        numbers = system.numbers(values, len(cells))
-        if not np.isfinite(numbers).all():
-            raise Declined("an argument of a Normal distribution is out of its range")
-        self.solutions = [Solution(system, own, len(cells)) for own in numbers]
-        logs, redundant = np.array([(each.log_evidences.sum(), each.redundancies) for each in self.solutions]).T
-        # A case in which an exact observation was certain outweighs any in which it only had a density.
-        logs[redundant < redundant.max(where=logs > -math.inf, initial=0)] = -math.inf
-        if np.isnan(logs).any():
+        self.solutions, self.rest = [Solution(self.system, own, len(numbers)) for own in numbers], self._unweighted
+        logs = [float(each.log_evidences.sum()) for each in self.solutions]
+        if any(map(math.isnan, logs)):
             raise Declined("its numbers overflow")
-        self._peak, self._cells = float(logs.max()), cells
+        # A case in which an exact observation was certain outweighs any in which it only had a density.
+        pairs = list(zip(logs, (each.redundancies for each in self.solutions), strict=True))
+        most = max((redundancies for log, redundancies in pairs if log > -math.inf), default=0)
+        logs = [log if redundancies == most else -math.inf for log, redundancies in pairs]
+        self._peak = max(logs)
         if self._peak == -math.inf:
             raise Impossible([])
-        if switches and logs.min() < self._peak:
-            indices, sizes = zip(*map(finite_index, switches), strict=True)
+        if min(logs) < self._peak:
+            indices, sizes = zip(*map(finite_index, self._switches), strict=True)
             table = np.full(math.prod(sizes), -math.inf)
-            table[cells] = logs - self._peak
+            table[self._cells] = np.subtract(logs, self._peak)
             likelihood = Potential(Axis(1), lookup(table, flat_position(indices, sizes)))
             self.rest = self.rest._replace(potentials=(*self.rest.potentials, likelihood))
 
@@ -121,7 +135,9 @@ class Switched:
 
     def cases(self, exprs: Iterable[Expr]) -> Cases:
         """Those of the switches together with any discrete elements that some expressions read."""
-        elements = self._elements(exprs, self._switches)
+        elements = self._elements(exprs, self._switches) if self.rest.laws else []
+        if not elements:
+            return _ONE_CASE
         cells, weights, values = self._joint(elements)
         extra = math.prod(len(variable.outcomes) for variable, _ in elements[len(self._switches) :])
         return Cases(weights, np.searchsorted(self._cells, cells // extra), values)

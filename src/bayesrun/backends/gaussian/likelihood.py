@@ -9,13 +9,16 @@ import numpy as np
 from bayesrun.algebra import build as b
 from bayesrun.algebra.arrays import flatten, known, matrix_function
 from bayesrun.algebra.evaluate import Evaluator
-from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Routine, Source, Variable
+from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Routine, Variable
 from bayesrun.algebra.rewrite import call, substitute
 from bayesrun.algebra.terms import factor
-from bayesrun.backends.gaussian import passes
 from bayesrun.backends.gaussian.equations import Equation, lower_root
-from bayesrun.backends.gaussian.system import Solution, System
+from bayesrun.backends.gaussian.passes import gradient
+from bayesrun.backends.gaussian.passes.matrices import padded
+from bayesrun.backends.gaussian.solution import Solution
+from bayesrun.backends.gaussian.system import System
 from bayesrun.errors import Declined
+from bayesrun.model.variables import RandomVariable
 from bayesrun.native.kernels import Floats
 
 
@@ -23,13 +26,14 @@ class Likelihood(Routine):
     """Takes the system's free numbers, and leaves the log likelihood of each of its independent parts."""
 
     name = "kalman"
-    kernels = passes.likelihoods, passes.likelihoods_adjoint
+    kernels = gradient.likelihoods, gradient.likelihoods_adjoint
 
     def __init__(self, system: System) -> None:
         self.system, self._numbers = system, system.numbers(None)[0]
         plan = np.append(system.plan, np.zeros(len(system.plan) % 2, np.int32))
-        self.inputs, self.operations = (plan, self._numbers), 30 * system.state
-        self.work = len(self._numbers) + system.state + system.records
+        self.inputs, self.operations = (plan, self._numbers), int(system.likely_operations)
+        self.work = padded(len(self._numbers)) + system.state + gradient.work_size(system.room)
+        self.work += system.room_for_records(for_gradient=True)
         if 8 * self.work * system.budget.threads > system.budget.memory:
             raise Declined("the Kalman filter would not fit in memory")
         arrays = [
@@ -38,8 +42,6 @@ class Likelihood(Routine):
             if array.expr.sources
         ]
         self.argument = _joined(arrays, max(system.free, system.parts))
-        for equation in system.equations:
-            _check_differentiable(equation)
 
     def solution(self, argument: Floats, repeats: int) -> Solution:
         numbers = np.concatenate([argument[: self.system.free], self._numbers[self.system.free :]])
@@ -70,20 +72,15 @@ def _joined(arrays: list[Array], size: int) -> Array:
     return Array(b.select(Constant(which, (axis,)), options), (axis,))
 
 
-def _somewhere(sources: frozenset[Source], seed: int) -> Evaluator:
-    """At values with no special pattern, which show what is zero or constant by its structure."""
-    rng = np.random.default_rng(seed)
-    return Evaluator(
-        {
-            v: np.full((1, v.size), v.lowest) if getattr(v, "finite", False) else rng.uniform(0.3, 0.7, (1, v.size))  # type: ignore[attr-defined]
-            for v in sorted(sources, key=repr)
-            if isinstance(v, Variable)
-        }
-    )
-
-
-def _values(evaluator: Evaluator, array: Array) -> Floats:
-    return np.broadcast_to(evaluator.array(array)[0], array.shape)
+def _example(array: Array) -> Floats:
+    """At values with no special pattern, which show what is zero by its structure."""
+    rng, values = np.random.default_rng(0), dict[Variable, Floats]()
+    for v in sorted(array.expr.sources, key=repr):
+        if isinstance(v, RandomVariable) and v.finite:
+            values[v] = np.full((1, v.size), v.lowest)
+        elif isinstance(v, Variable):
+            values[v] = rng.uniform(0.3, 0.7, (1, v.size))
+    return np.broadcast_to(Evaluator(values).array(array)[0], array.shape)
 
 
 def _root(equation: Equation) -> Array:
@@ -96,7 +93,7 @@ def _root(equation: Equation) -> Array:
     shape = known(Array(term.coefficient, dims))
     if shape is not None and not term.summed and {column, own}.isdisjoint(term.monomial.axes):
         return Array(b.sqrt(term.monomial) * _constant(lower_root(shape), dims), dims)
-    example = _values(_somewhere(expr.sources, 0), equation.spread)
+    example = _example(equation.spread)
     padding = _constant(np.eye(own.size) * (example == 0), dims)
     if (np.diagonal(lower_root(example + np.eye(own.size) * (example == 0)), axis1=1, axis2=2) == 0).any():
         raise Declined(f"the covariance of `{equation.law.name}` is singular in a way that depends on parameters")
@@ -105,20 +102,3 @@ def _root(equation: Equation) -> Array:
 
 def _constant(values: Floats, dims: tuple[Axis, ...]) -> Expr:
     return Constant(values[0], dims[1:]) if len(values) == 1 else Constant(values, dims)
-
-
-def _check_differentiable(equation: Equation) -> None:
-    """The derivatives come through the noise, so parameters must move the mean only where there is noise."""
-    moving = [array for array in (equation.offset, *equation.slopes) if array.expr.sources]
-    sources = frozenset[Source]().union(*(array.expr.sources for array in (*moving, equation.spread)))
-    first, second = _somewhere(sources, 0), _somewhere(sources, 1)
-    roots = _values(first, equation.spread)
-    roots = lower_root(roots) if equation.is_matrix else roots
-    if not np.isfinite(roots).all() or np.diagonal(roots, axis1=1, axis2=2).all():
-        return
-    for array in moving:
-        change = np.nan_to_num(_values(first, array) - _values(second, array)).reshape(
-            array.shape[0], -1, array.shape[-1]
-        )
-        if np.abs(change - change @ np.linalg.pinv(roots) @ roots).max() > 1e-9 * np.abs(change).max():
-            raise Declined(f"`{equation.law.name}` depends on parameters where it has no noise", equation.law.span)

@@ -9,9 +9,10 @@ import numpy as np
 
 from bayesrun.algebra.operations import REDUCTIONS, SCALAR, Floats
 from bayesrun.distributions.continuous import Normal
-from bayesrun.posteriors.base import Estimate, Form
+from bayesrun.posteriors.base import Estimate, Form, Marginal
 from bayesrun.posteriors.closed import marginal_of
 from bayesrun.posteriors.exact import Exact
+from bayesrun.posteriors.marginals import Marginals
 
 # Added to the log of a probability, to set it above any density.
 _ATOM = 2000.0
@@ -87,6 +88,32 @@ class NormalMixture(Exact):
 
     def sd(self) -> Estimate:
         return Estimate(math.sqrt(mixed(self._weights, self._means, self._sds**2)[1]), self.method)
+
+
+def mixture_of(weights: Floats, means: Floats, sds: Floats, method: str) -> Marginal:
+    """In its simplest form."""
+    if len(weights) > 1 and np.ptp(means) <= 1e-12 * sds[0] and np.ptp(sds) <= 1e-12 * sds[0]:
+        weights, means, sds = np.ones(1), means[:1], sds[:1]
+    if sds[0] > 0 or sds.any():
+        return NormalMixture(weights, means, sds, method)
+    from bayesrun.posteriors.finite import Finite
+
+    return Finite(means, weights, method)
+
+
+class Normals(Marginals):
+    def __init__(self, means: Floats, sds: Floats, method: str) -> None:
+        self._means, self._sds, self.method = means, sds, method
+
+    def __len__(self) -> int:
+        return len(self._means)
+
+    def one(self, at: int) -> Marginal:
+        return mixture_of(np.ones(1), self._means[at, None], self._sds[at, None], self.method)
+
+    def summaries(self, chances: Floats) -> Floats:
+        quantiles = (self._means + score * self._sds for score in _scores(tuple(chances.tolist())))
+        return np.stack([self._means, self._sds, *quantiles]).T
 
 
 @lru_cache(maxsize=16)

@@ -3,110 +3,87 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from typing import Any
 
 import numpy as np
 
-from bayesrun.algebra.affine import Affine, affine
 from bayesrun.algebra.arrays import element, flatten, stack
 from bayesrun.algebra.build import elements
-from bayesrun.algebra.evaluate import Evaluator, Values
-from bayesrun.algebra.graph import Apply, Array, Constant, Expr, Positions, Variable
+from bayesrun.algebra.evaluate import Values
+from bayesrun.algebra.graph import Apply, Array, Expr, Variable
 from bayesrun.algebra.operations import Floats
-from bayesrun.backends.chains.links import Clock, spread
+from bayesrun.backends.chains.links import Clock
 from bayesrun.backends.gaussian.cases import Cases, Discrete, Switched
-from bayesrun.backends.gaussian.mixture import NormalMixture, log_below, mixed
+from bayesrun.backends.gaussian.mixture import Normals, log_below, mixed, mixture_of
+from bayesrun.backends.gaussian.sums import Linear, Sums
 from bayesrun.distributions.continuous import Normal
 from bayesrun.model.laws import Law, Problem
 from bayesrun.model.variables import Element, RandomVariable
 from bayesrun.posteriors.base import Estimate, Form, Marginal, Posterior, Settings, combine
+from bayesrun.posteriors.rebindable import Rebindable
 
 _FEW_SUMS, _LARGEST_JOINT = 8, 200
 
 
-class Sums(NamedTuple):
-    """Each of n quantities is `offsets` (cases, n) plus `weights` (cases, n, k) times the `places` (n, k)."""
-
-    offsets: Floats
-    weights: Floats
-    places: Positions
-
-
-class GaussianPosterior(Posterior):
+class GaussianPosterior(Rebindable):
     """With a clock it answers only about single elements of that variable, each given the evidence up to its time."""
 
     def __init__(
         self, problem: Problem, settings: Settings, method: str, discrete: Discrete[Any], clock: Clock | None = None
     ) -> None:
         self._problem, self._settings, self._method, self._clock = problem, settings, method, clock
-        self._discrete = discrete
+        self._discrete, self._observed = discrete, dict[Law, Floats]()
         self._switched = Switched(problem, settings.budget, discrete, clock)
         self._system, self._normals = self._switched.system, self._switched.normals
+        self._linear = Linear(self._system, self._normals)
 
-    def _linear(self, x: Expr) -> Affine | None:
-        form = affine(x, self._normals & x.sources)
-        return form if form and all(isinstance(entry.position, Constant) for entry in form.entries) else None
+    def with_observed(self, values: Mapping[Law, Floats]) -> GaussianPosterior:
+        other = copy(self)
+        other._observed = {**self._observed, **values}
+        other._switched = self._switched.with_observed(other._observed)
+        return other
 
     def _sums(self, x: Array, cases: Cases) -> Sums:
-        form, evaluator, (axis,) = self._linear(x.expr), Evaluator(cases.values), x.dims
-        assert form is not None
+        return self._linear.sums(x, cases.values, len(cases.weights))
 
-        def each(expr: Expr, *dims: Any) -> Floats:
-            array = Array(expr, (axis, *dims))
-            self._settings.budget.require(len(cases.weights) * math.prod(array.shape), "this quantity")
-            found = np.broadcast_to(evaluator.array(array), (len(cases.weights), *array.shape))
-            return found.reshape(len(cases.weights), axis.size, -1)
-
-        weights, places = [], []
-        for variable, position, slope, summed in form.entries:
-            assert isinstance(position, Constant)
-            weights.append(each(slope, *summed))
-            places.append(self._system.places(variable, spread(position, axis, summed)))
-        if not weights:
-            weights, places = [each(Constant(0.0))], [np.zeros((axis.size, 1), np.intp)]
-        joined: Any = (parts[0] if len(parts) == 1 else np.concatenate(parts, -1) for parts in (weights, places))
-        return Sums(each(form.offset)[..., 0], *joined)
-
-    def _gathered(self, moment: str, sums: Sums, cases: Cases) -> Floats:
+    def _held(self, moment: str, cases: Cases) -> Floats:
+        """The means or the variances that each case's solution holds."""
         moment = moment if self._clock is None else f"filtered_{moment}"
-        found = [getattr(self._switched.solutions[at], moment)[sums.places] for at in cases.solutions.tolist()]
+        found = [getattr(self._switched.solutions[at], moment) for at in cases.solutions.tolist()]
         return np.asarray(found[0][None] if len(found) == 1 else found)
-
-    def _means(self, sums: Sums, cases: Cases) -> Floats:
-        return np.asarray(sums.offsets + np.einsum("cnk,cnk->cn", sums.weights, self._gathered("means", sums, cases)))
 
     def _covariances(self, sums: Sums, cases: Cases) -> Floats:
         found = []
         for weights, at in zip(sums.weights, cases.solutions.tolist(), strict=True):
-            solution, size = self._switched.solutions[at], self._system.carried
+            solution, size = self._switched.solutions[at], self._system.held
             spread_out = (np.bincount(places, own, size) for places, own in zip(sums.places, weights, strict=True))
             loadings = np.array([solution.loadings(own) for own in spread_out])
             found.append(loadings @ loadings.T)
         return np.array(found)
 
     def _moments(self, x: Array) -> tuple[Floats, Floats, Floats]:
-        """The weight of each case, and in each the means and variances of a linear array."""
-        x = flatten(x)
+        """The weight of each case, and in each the means and variances of the elements of a linear array."""
         cases = self._switched.cases([x.expr])
         sums = self._sums(x, cases)
-        if sums.places.shape[1] == 1 or np.count_nonzero(sums.weights, axis=2).max() <= 1:
-            variances = np.einsum(
-                "cnk,cnk,cnk->cn", sums.weights, sums.weights, self._gathered("variances", sums, cases)
-            )
-        elif x.shape[0] <= _FEW_SUMS:
+        if sums.are_single:
+            variances = sums.variances(self._held("variances", cases))
+        elif len(sums.places) <= _FEW_SUMS:
             variances = np.diagonal(self._covariances(sums, cases), axis1=1, axis2=2)
         else:
             # As nodes of their own, any number of sums take one more pass.
+            x = flatten(x)
             own = Array(elements(RandomVariable("a sum", (range(x.shape[0]),)), x.dims), x.dims)
             law = Law("a sum", x.dims[0], Array(own.expr), Normal(mean=x.expr, sd=0.0))
             problem = self._problem._replace(laws=(*self._problem.laws, law))
-            return GaussianPosterior(problem, self._settings, self._method, self._discrete)._moments(own)
-        return cases.weights, self._means(sums, cases), variances
+            larger = GaussianPosterior(problem, self._settings, self._method, self._discrete)
+            return (larger.with_observed(self._observed) if self._observed else larger)._moments(own)
+        return cases.weights, sums.means(self._held("means", cases)), variances
 
     def _joint(self, x: Array, cases: Cases) -> tuple[Floats, Floats]:
         sums = self._sums(x, cases)
-        return self._means(sums, cases), self._covariances(sums, cases)
+        return sums.means(self._held("means", cases)), self._covariances(sums, cases)
 
     def _elsewhere(self, xs: Sequence[Array], question: Callable[[Posterior, Sequence[Array]], Any]) -> Any:
         """Put a question that is discrete, or is not linear, to a problem that has just what it needs."""
@@ -116,7 +93,7 @@ class GaussianPosterior(Posterior):
             from bayesrun.backends.gaussian.nonlinear import in_terms_of_sums
 
             cases = self._switched.cases(x.expr for x in xs)
-            linear = lambda expr: self._linear(expr) is not None  # noqa: E731
+            linear = lambda expr: self._linear.form(expr) is not None  # noqa: E731
             joint = lambda sums: self._joint(sums, cases)  # noqa: E731
             found = question(*in_terms_of_sums(xs, self._normals, linear, joint, cases, self._settings))
         if isinstance(found, Estimate) and found.method in ("conjugate", "elimination", "junction_tree"):
@@ -124,27 +101,20 @@ class GaussianPosterior(Posterior):
         return found
 
     def _is_normal(self, x: Expr) -> bool:
-        return not self._normals.isdisjoint(x.sources) and self._linear(x) is not None
+        return not self._normals.isdisjoint(x.sources) and self._linear.form(x) is not None
 
     def marginal(self, x: Expr) -> Marginal:
         return self.marginals(Array(x))[0]
 
-    def marginals(self, x: Array) -> list[Marginal]:
+    def marginals(self, x: Array) -> Sequence[Marginal]:
         if not self._is_normal(x.expr):
             if x.dims and not self._normals.isdisjoint(x.expr.sources):
                 return super().marginals(x)
             return self._elsewhere([x], lambda posterior, xs: posterior.marginals(xs[0]))  # type: ignore[no-any-return]
         weights, means, variances = self._moments(x)
-        return [self._mixture(weights, *own) for own in zip(means.T, np.sqrt(variances.T), strict=True)]
-
-    def _mixture(self, weights: Floats, means: Floats, sds: Floats) -> Marginal:
-        if len(weights) > 1 and np.ptp(means) <= 1e-12 * sds[0] and np.ptp(sds) <= 1e-12 * sds[0]:
-            weights, means, sds = np.ones(1), means[:1], sds[:1]
-        if sds[0] > 0 or sds.any():
-            return NormalMixture(weights, means, sds, self._method)
-        from bayesrun.posteriors.finite import Finite
-
-        return Finite(means, weights, self._method)
+        if len(weights) == 1:
+            return Normals(means[0], np.sqrt(variances[0]), self._method)
+        return [mixture_of(weights, *own, self._method) for own in zip(means.T, np.sqrt(variances.T), strict=True)]
 
     def expectation(self, x: Array) -> Estimate:
         if not self._is_normal(x.expr):
@@ -152,7 +122,7 @@ class GaussianPosterior(Posterior):
                 return self.chances(x)
             return self._each(x, lambda posterior, xs: posterior.expectation(xs[0]))
         cases = self._switched.cases([x.expr])
-        means = self._means(self._sums(flatten(x), cases), cases)
+        means = self._sums(x, cases).means(self._held("means", cases))
         return Estimate((means[0] if len(means) == 1 else cases.weights @ means).reshape(x.shape), self._method)
 
     def variance(self, x: Array) -> Estimate:
@@ -220,11 +190,11 @@ class GaussianPosterior(Posterior):
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Values, str]:
         switched, values, method = self._switched, dict[Variable, Floats](), "forward"
-        self._settings.budget.require(2 * count * self._system.carried, "these draws")
+        self._settings.budget.require(2 * count * self._system.held, "these draws")
         if switched.rest.variables:
             drawn, method = self._discrete(switched.rest, lambda posterior: posterior.draw(count, rng))
             values.update(drawn)
-        chosen, draws = switched.solutions_of(values, count), np.empty((count, self._system.carried))
+        chosen, draws = switched.solutions_of(values, count), np.empty((count, self._system.held))
         for at in np.flatnonzero(np.bincount(chosen)).tolist():
             draws[chosen == at] = switched.solutions[at].draw(int(np.count_nonzero(chosen == at)), rng)
         return {**values, **self._system.values(draws)}, method  # type: ignore[dict-item]

@@ -1,10 +1,9 @@
-"""Linear equations laid out in stages, and their solution for one set of numbers."""
+"""Linear equations laid out in stages, as the kernels read them."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,22 +11,30 @@ import numpy as np
 from bayesrun.algebra.evaluate import Evaluator, Values
 from bayesrun.algebra.graph import Array, Positions, Source
 from bayesrun.backends.chains.links import Clock, Numbering
-from bayesrun.backends.chains.timeline import CARRIED, KEPT, OBSERVED, ROWS, SLOTS, Timeline
-from bayesrun.backends.gaussian import passes
+from bayesrun.backends.chains.timeline import CARRIED, KEPT, OBSERVED, READS, ROWS, SLOTS, TERM, Timeline
 from bayesrun.backends.gaussian.equations import MOST_CARRIED, Equation, lower_root
-from bayesrun.backends.gaussian.factoring import FACTOR
+from bayesrun.backends.gaussian.passes.layout import Plan, plan_of
+from bayesrun.backends.gaussian.passes.matrices import padded
+from bayesrun.backends.gaussian.passes.records import record_sizes
+from bayesrun.backends.gaussian.passes.stages import shelf_layout
 from bayesrun.errors import Declined
 from bayesrun.limits import Budget
+from bayesrun.model.laws import Law
 from bayesrun.model.variables import RandomVariable
 from bayesrun.native.kernels import Floats
-from bayesrun.native.tiering import tiering
+from bayesrun.native.lanes import WIDTH
 
 _BATCH, _MOST_OPERATIONS, _LARGEST = 24, 5e10, 2**31 - 1
-_NONE = np.empty(0)
+_MOST_SHELVES = 32
+_STEPS_TO_SETTLE = 1000  # a guess, for judging the cost
 
 
 class System:
-    """The kernels read one flat array of numbers. Its first `free` are the arrays that depend on other variables."""
+    """The kernels read one flat array of numbers. Its first `free` are the arrays that depend on other variables.
+
+    `held` counts the values that all the stages keep, and `noises` the independent noises of their posterior. `state`
+    and `records` are the most room that a solution takes.
+    """
 
     def __init__(
         self, equations: Sequence[Equation], budget: Budget, clock: Clock | None = None, apart: bool = False
@@ -39,44 +46,55 @@ class System:
         links = [equation.links(self._numbering) for equation in equations]
         timeline = Timeline(links, laws, self._numbering, clock, _BATCH, MOST_CARRIED, apart)
         del links
-        carried, width, observed, kept, rows = map(timeline.field, (CARRIED, SLOTS, OBSERVED, KEPT, ROWS))
-        counts, self.stages, self.widest = np.bincount(timeline.patterns), len(timeline.patterns), int(kept.max())
-        varies = [any(array.shape[0] > 1 for array in (each.spread, *each.slopes)) for each in equations]
-        steady = [not any(varies[term] for term, _ in timeline.pattern(at).rows) for at in range(len(counts))]
-        factoring = 4.0 * (observed + kept) * width**2
-        self.operations = float(counts @ (factoring + 2 * width**2 + 30 * rows + 60))
-        self.records = int(counts @ (FACTOR + kept**2 + 2 * width**2))
-        if np.where(steady, np.minimum(counts, 1000), counts) @ factoring > _MOST_OPERATIONS:
-            raise Declined("too many unknowns would be carried from one step to the next")
-        self.carried, self.noises = int(counts @ kept), int(counts @ (width - observed - kept))
-        self.parts = int(timeline.parts[-1]) + 1
-        sizes = [1 + self.parts, self.carried, counts @ observed, self.stages, 2 * len(counts)]
-        sizes = np.cumsum([*sizes, 5 * width.max(), 2 * width.max() ** 2]).tolist()
-        caches = np.cumsum([sizes[-1], *(1 + kept**2 + carried**2 + kept + 2 * width * (width - carried))])
-        self.state = int(caches[-1])
+        carried, slots, observed, kept = map(timeline.field, (CARRIED, SLOTS, OBSERVED, KEPT))
+        self._counts = counts = np.bincount(timeline.patterns)
+        self._shapes = carried, slots - carried, observed + kept
+        self.stages, self.parts, self.widest = len(timeline.patterns), int(timeline.parts[-1]) + 1, int(kept.max())
+        self.held, self.noises = int(counts @ kept), int(counts @ (slots - observed - kept))
+        self.records = self.room_for_records(for_gradient=False)
+        self._count_operations(timeline)
         listed, tables = self._lay_out()
+        shelves = self._shelves()
+        self.room, seen = padded(int(slots.max()) + 1) + 2 * WIDTH, int(counts @ observed)
+        scratch = max(self.room * (1 + 3 * self.room), 2 * int(timeline.terms[READS::TERM].max()))
+        state = [1 + self.parts, self.held + WIDTH, seen, self.stages, 2 * len(counts), shelves[-1], scratch]
+        self.sizes = [self.parts, self.free, seen, self.held, self.room, *np.cumsum([0, *map(padded, state)]).tolist()]
+        self.state = self.sizes[-1]
         if max(self.state, self._size) > _LARGEST:
             raise Declined("it has too many elements")
         budget.require(self.state + self._size, "the Kalman filter")
-        sections: list[Any] = [
-            timeline.terms,
-            listed,
-            tables,
-            timeline.order,
-            timeline.pool[: timeline.starts[-1] + timeline.pool[timeline.starts[-1]]],
-        ]
-        sections += [
-            timeline.starts,
-            timeline.patterns,
-            timeline.parts,
-            steady,
-            caches,
-            [*sizes, self.state, width.max(), self.free],
-        ]
-        header = np.cumsum([passes.SECTIONS + 1, *map(len, sections)])
+        pool = timeline.pool[: timeline.starts[-1] + timeline.pool[timeline.starts[-1]]]
+        sections: list[Any] = [timeline.terms, listed, tables, timeline.order, pool, timeline.starts]
+        sections += timeline.patterns, timeline.parts, shelves, self.sizes
+        header = np.cumsum([len(Plan._fields) + 1, *map(len, sections)])
         self.plan = np.concatenate([header, *sections], dtype=np.int32, casting="unsafe")
         outs = kept[timeline.patterns]
         self._places = (np.cumsum(outs) - outs).astype(np.int32)[timeline.seen] + timeline.places
+
+    def room_for_records(self, for_gradient: bool) -> int:
+        _, sizes, rooms = record_sizes(*self._shapes, for_gradient)
+        return int(self._counts @ sizes + rooms.max())
+
+    def _count_operations(self, timeline: Timeline) -> None:
+        """`operations` are those of a pass that never settles, and `likely_operations` those of one that does."""
+        (carried, own, outs), counts = self._shapes, self._counts
+        varies = [any(array.shape[0] > 1 for array in (each.spread, *each.slopes)) for each in self.equations]
+        factored = counts.copy()
+        for kind in np.flatnonzero(counts > _STEPS_TO_SETTLE).tolist():
+            if not any(varies[term] for term, _ in timeline.pattern(kind).rows):
+                factored[kind] = _STEPS_TO_SETTLE
+        factoring, moving = 4.0 * outs * (carried + own) ** 2, 2 * (carried + own) ** 2 + 30 * timeline.field(ROWS) + 60
+        self.operations = float(counts @ (factoring + moving))
+        self.likely_operations = float(factored @ factoring + counts @ moving)
+        if factored @ factoring > _MOST_OPERATIONS:
+            raise Declined("too many unknowns would be carried from one step to the next")
+
+    def _shelves(self) -> list[int]:
+        """Where each starts. There are a power of two, and a pattern's number modulo that gives its shelf."""
+        needs = shelf_layout(*self._shapes)[-1]
+        sizes = np.full(min(_MOST_SHELVES, 1 << (len(needs) - 1).bit_length()), WIDTH)
+        np.maximum.at(sizes, np.arange(len(needs)) % len(sizes), needs)
+        return [0, *np.cumsum(sizes).tolist()]
 
     def arrays(self) -> Iterator[tuple[Equation, Array, int]]:
         """Each array of each equation, and where its numbers start."""
@@ -123,13 +141,19 @@ class System:
                 numbers[:, start : start + found[0].size] = found.reshape(len(found), -1)
         return numbers
 
+    def with_observed(self, numbers: Floats, values: Mapping[Law, Floats]) -> Floats:
+        """A copy of some numbers, with other values for some wholly observed laws."""
+        numbers = numbers.copy()
+        for equation, (start, *_) in zip(self.equations, self._starts, strict=True):
+            if (seen := values.get(equation.law)) is not None:
+                numbers[..., start : start + seen.size] = seen.ravel()
+        return numbers
+
     def parts_of_rows(self) -> Positions:
         """The part that each row of each equation belongs to."""
-        order, pool, starts, patterns, parts = (
-            self.plan[self.plan[at] : self.plan[at + 1]] for at in range(passes.POOL - 1, passes.PARTS + 1)
-        )
-        found = np.empty(len(order), np.intp)
-        found[order] = np.repeat(parts, pool[starts + ROWS][patterns])
+        plan = plan_of(self.plan)
+        found = np.empty(len(plan.order), np.intp)
+        found[plan.order] = np.repeat(plan.parts, plan.pool[plan.starts + ROWS][plan.patterns])
         return found
 
     def places(self, variable: Source, positions: Positions) -> Positions:
@@ -139,57 +163,3 @@ class System:
     def values(self, found: Floats) -> dict[RandomVariable, Floats]:
         """The variables' values, from rows that are laid out as a solution's means."""
         return {variable: found[:, self.places(variable, np.arange(variable.size))] for variable in self.variables}
-
-
-class Solution:
-    """`redundancies` counts the exact observations that earlier ones imply. Each part has a log evidence."""
-
-    def __init__(self, system: System, numbers: Floats, repeats: int = 1) -> None:
-        """`repeats` is how many like it are to be made."""
-        self._system, self._numbers, self._state = system, numbers, np.empty(system.state)
-        self._operations, room, status = repeats * system.operations, 1 << 15, passes.FULL
-        while status == passes.FULL:
-            room = min(8 * room, system.records)
-            system.budget.require(room, "the Kalman filter")
-            self._records = np.empty(room)
-            status = tiering.run(passes.forward, self._operations, system.plan, numbers, self._state, self._records)
-        self.redundancies, self.log_evidences = self._state[0], self._state[1 : 1 + system.parts]
-
-    def _backward(
-        self, noise: Floats = _NONE, means: Floats = _NONE, variances: Floats = _NONE, times: int = 1
-    ) -> None:
-        arrays = self._system.plan, self._numbers, self._state, self._records, noise, means, variances
-        tiering.run(passes.backward, times * self._operations, *arrays)
-
-    def _project(self, weights: Floats, size: int) -> Floats:
-        found = np.empty(size)
-        tiering.run(passes.project, self._operations, self._system.plan, self._state, self._records, weights, found)
-        return found
-
-    @property
-    def filtered_means(self) -> Floats:
-        return self._state[1 + self._system.parts :][: self._system.carried]
-
-    @cached_property
-    def filtered_variances(self) -> Floats:
-        return self._project(_NONE, self._system.carried)
-
-    @cached_property
-    def means(self) -> Floats:
-        self._backward(means=(means := np.empty(self._system.carried)))
-        return means
-
-    @cached_property
-    def variances(self) -> Floats:
-        self._backward(variances=(variances := np.empty(self._system.carried)))
-        return variances
-
-    def loadings(self, weights: Floats) -> Floats:
-        """Of a weighted sum, on independent standard noise. The covariance of two sums is the product of theirs."""
-        return self._project(weights, self._system.noises)
-
-    def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        draws = np.empty((count, self._system.carried))
-        for own in draws:
-            self._backward(rng.standard_normal(self._system.noises), own, times=count)
-        return draws

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from bayesrun.backends.sampling.nuts.sampler import Target
+from bayesrun.backends.sampling.nuts.legs import Target
 from bayesrun.limits import Budget
 from bayesrun.native.kernels import Floats, Ints, call_pointer, helper, kernel, row, stopped
 from bayesrun.native.threads import run_tasks, stop_flag
