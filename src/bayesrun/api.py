@@ -8,13 +8,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from bayesrun.errors import listing
+from bayesrun.errors import BayesError, listing, raise_all
 from bayesrun.evaluator import Evaluator
 from bayesrun.formats.files import FileLoader, read_declarations
 from bayesrun.limits import Budget, memory_size
 from bayesrun.model.conditions import NO_CONDITIONS
 from bayesrun.model.declarations import Declarations
 from bayesrun.model.inputs import DataValue
+from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import Settings
 from bayesrun.queries.answer import Answer, Answers
 from bayesrun.queries.evidence import conditions_from
@@ -41,6 +42,11 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model of {listing((variable.name for variable in self._evaluator.model.variables), most=8)}>"
+
+    def _repr_html_(self) -> str:
+        from bayesrun.output.markup import model_cell
+
+        return model_cell(self._evaluator.model)
 
     @property
     def variables(self) -> dict[str, tuple[str, ...] | None]:
@@ -124,6 +130,38 @@ class Model:
         from bayesrun.queries.exports import as_draws
 
         return as_draws(Context(self._evaluator.planner, self._with(options)))
+
+    def plot(self, ax: Any = None, kind: str = "graph", given: Mapping[str, Any] | None = None, **options: Any) -> Any:
+        """Draw the model's graph, or with `kind="checks"` its predictive checks. Returns Matplotlib axes."""
+        from bayesrun.output.pictures.plots import plot_model
+
+        situation = Situation(conditions_from(self._evaluator.model, {} if given is None else given))
+        return plot_model(Context(self._evaluator.planner, self._with(options), situation), ax, kind)
+
+    def report(
+        self, path: str | os.PathLike[str], *queries: str, given: Mapping[str, Any] | None = None, **options: Any
+    ) -> Answers:
+        """Answer some queries, or the model's own, and write one HTML page with their pictures.
+
+        A query that fails is shown as such on the page, and its fault is raised once the page is written.
+        """
+        from bayesrun.output.page import Page
+        from bayesrun.syntax.parser import parse_query
+
+        evaluator, settings = self._evaluator, self._with(options)
+        conditions = conditions_from(evaluator.model, {} if given is None else given)
+        page, answers, faults = Page(path, [evaluator.declarations.title], settings, conditions), [], []
+        page.models.append(evaluator)
+        for query in evaluator.lower([parse_query(text, "<query>") for text in queries]) or evaluator.queries:
+            try:
+                answers.append(evaluator.answer(query, settings, conditions))
+                page.answer(answers[-1])
+            except BayesError as error:
+                faults.append(error)
+                page.fault(error, query)
+        page.write()
+        raise_all(faults)
+        return Answers(answers, self.notes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the network in the format that the extension names."""

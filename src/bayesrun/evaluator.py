@@ -120,16 +120,17 @@ class Evaluator:
         sink: Sink | None = None,
     ) -> Answer:
         """With a trace that is for the plan only, the answer has no value."""
+        context = Context(self.planner, settings, Situation(given), trace, sink)
         try:
             with settings.budget.in_force(), np.errstate(all="ignore"):
-                result = query.run(Context(self.planner, settings, Situation(given), trace, sink))
+                result = query.run(context)
         except Planned:
             assert trace is not None
             result = Result(None, trace.choices[-1].method, "plain")
         except BayesError as error:
             error.span = error.span or (query.node.span if query.node.span is not _EVERYTHING else None)
             raise
-        return Answer(query.node, result, trace)
+        return Answer(query.node, result, trace, (query, context))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         from bayesrun.formats.disk import extension

@@ -13,7 +13,10 @@ from bayesrun.output.markup import text
 
 _MOST_LINES, _MOST_CHARACTERS, _LONGEST_LINE, _LONGEST_LEDE = 2000, 100_000, 2000, 400
 _CLASSES = {
-    Comment: "comment", Keyword: "keyword", Operator.Word: "keyword", Literal: "literal",
+    Comment: "comment",
+    Keyword: "keyword",
+    Operator.Word: "keyword",
+    Literal: "literal",
     **dict.fromkeys((Name.Builtin, Name.Class, Name.Function), "builtin"),
 }
 

@@ -86,7 +86,7 @@ def card(heading: str, tag: str, kind: str, body: str) -> str:
 def answer_html(answer: Answer, most: int, written_to: str | None = None, pictures: str = "", more: str = "") -> str:
     """With no more than `most` entries. Pictures take the place of the bars in its tables."""
     figures = "".join(block_html(block, not pictures) for block in blocks(answer, written_to, most, most))
-    single = answer.result.kind in ("numbers", "plain") and len(figures) < 80
+    single = answer.result.kind in ("numbers", "plain") and len(re.sub("<.*?>", "", figures)) < 44
     body = f'<div class="figures{" single" * single}">{figures}{notes_html(answer.notes)}</div>'
     kind = "exact" if answer.exact else "inexact"
     return card(

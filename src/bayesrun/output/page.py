@@ -91,7 +91,7 @@ class Page:
             entries += f"<p class=gap>Only the first {_MOST_PICTURED} answers have pictures.</p>"
         parts = [self._model(name, evaluator) for name, evaluator in zip(self._files, self.models, strict=False)]
         graphs, checked, wholes = ("".join(part[at] for part in parts) for at in range(3))
-        checked = checked and f"<p class=explained>{_CHECKS}</p>{checked}"
+        checked = f"<p class=explained>{_CHECKS}</p>" * ("<figure>" in checked) + checked
         compared = len(self._files) > 1
         sections = {
             "Model": graphs * (not compared),
@@ -121,7 +121,10 @@ class Page:
     def _facts(self) -> Iterator[str]:
         kinds = Counter(standing(answer).rpartition(", ")[2] for answer in self._answers)
         if count := kinds.total():
-            yield f"{count} answer{'s' * (count > 1)}: {listing(f'{own} {kind}' for kind, own in kinds.items())}"
+            trust = listing(
+                f"{own} {kind}" if len(kinds) > 1 else "all " * (count > 1) + kind for kind, own in kinds.items()
+            )
+            yield f"{count} answer{'s' * (count > 1)}, {trust}"
         if self._settings.method:
             yield f"method `{self._settings.method}`"
         replaced: Mapping[str, object] = next((evaluator.data for evaluator in self.models), {})

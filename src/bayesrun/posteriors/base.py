@@ -180,6 +180,10 @@ class Posterior(ABC):
         indices, sizes = zip(*map(finite_index, elements), strict=True) if elements else ((), ())
         return self.most_probable(indices, sizes)
 
+    def rough(self) -> Posterior:
+        """The same to the eye, for pictures. Where questions are costly or there are no draws, a stand-in."""
+        return self
+
     def cost(self) -> str | None:
         """How much work it took, for `--plan`."""
         return None

@@ -25,6 +25,7 @@ class Query(NamedTuple):
     node: ast.Query
     question: Question
     options: Mapping[str, Any]
+    shared: Shared
     again: Callable[[], tuple[Planner, Question]] | None  # makes the question in another process
 
     @property
@@ -120,4 +121,4 @@ def lower_query(
                     else option.value.span.text.strip('"')
                 )
                 options[option.name] = checked_option(option.name, value)
-    return Query(node, question, options, again and partial(again, node))
+    return Query(node, question, options, scope.shared, again and partial(again, node))

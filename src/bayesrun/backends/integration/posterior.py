@@ -143,6 +143,17 @@ class Integration(Posterior):
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Values, str]:
         return self._forward.draw(count, rng), self._forward.method
 
+    def rough(self) -> Posterior:
+        return self._rough if self._evidence_left else self
+
+    @cached_property
+    def _rough(self) -> Posterior:
+        from bayesrun.backends.integration.resampling import rough_draws
+        from bayesrun.posteriors.draws import Draws
+
+        values = rough_draws(self._problem, self.forms.quadrature, np.random.default_rng(self._settings.seed))
+        return Draws({variable: rows[None] for variable, rows in values.items()}, "importance", self._settings)
+
     def joint_form(self, xs: Sequence[Array]) -> Form | None:
         if not self.forms.apply or self._settings.method == "forward":
             return None

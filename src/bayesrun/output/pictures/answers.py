@@ -72,16 +72,19 @@ class _Chooser:
     def summary(self) -> Iterator[Picture]:
         if self.inquiry and self.inquiry.subjects and self.function != "filter":
             name, value, _ = self.inquiry.subjects[0]
-            yield summary_density(self.inquiry, name, value, self.result.value)
-        else:
-            yield Picture(Forest("", [self.answer.query], _spread(self.result.numbers[None])))
+            yield (found := summary_density(self.inquiry, name, value, self.result.value))
+            if found.chart:
+                return
+        yield Picture(Forest("", [self.answer.query], _spread(self.result.numbers[None])))
 
     def numbers(self) -> Iterator[Picture]:
         values, name = self.result.numbers, self.answer.query
         is_interval = self.function in ("interval", "hdi")
         if values.ndim == is_interval and self.inquiry and (found := number_density(self.inquiry, self.answer)):
             yield found
-        elif not values.ndim and self.function == "P" and np.isfinite(values):
+            if found.chart:
+                return
+        if not values.ndim and self.function == "P" and np.isfinite(values):
             label = self.inquiry.subjects[0].name if self.inquiry and len(self.inquiry.subjects) == 1 else "the event"
             figure, before = probability(float(values), self.result.mcse), self._before(1)
             yield Picture(Bars("probability", [label], values[None], [figure], before, whole=1))
@@ -197,9 +200,11 @@ class _Chooser:
             for family in singles:
                 if (value := inquiry.single(family.name)) is not None:
                     _, _, median, *interval = rows[family.places[0]]
-                    yield summary_density(inquiry, family.name, value, {"median": median, "interval": interval})
-                    groups.remove(family)
-            singles = [family for family in singles if family in groups]
+                    found = summary_density(inquiry, family.name, value, {"median": median, "interval": interval})
+                    if found.chart:
+                        singles = [other for other in singles if other is not family]
+                        yield found
+            groups = [family for family in groups if len(family.places) > 1]
         if singles:
             places = np.concatenate([family.places for family in singles])
             groups = [family for family in groups if len(family.places) > 1]
@@ -235,7 +240,11 @@ class _Chooser:
                 continue
             rows = chances[family.places] if isinstance(chances, np.ndarray) else [chances[at] for at in family.places]
             if len(own) <= len(SERIES):
-                yield Picture(Shares(family.name, f"index of {family.base}", steps, own, np.asarray(rows)))
+                yield Picture(
+                    Shares(
+                        family.name, "step" if family.in_time(self.timely) else "index", steps, own, np.asarray(rows)
+                    )
+                )
             else:
                 yield matrix_picture(f"P({family.name})", own, steps.astype(int).tolist(), np.transpose(rows))
         if rest:
@@ -247,7 +256,7 @@ class _Chooser:
         if sum(map(len, states)) > MOST_ROWS:
             if before is not None:
                 order.sort(key=lambda at: -np.abs(before[at] - chances[at]).sum())
-            del order[max(1, int(np.sum(np.cumsum([len(states[at]) for at in order]) <= MOST_ROWS - 10))) :]
+            del order[max(1, int(np.sum(np.cumsum([len(states[at]) for at in order]) <= MOST_ROWS // 2))) :]
             which = (
                 f"The first {len(order)} variables"
                 if before is None
@@ -258,12 +267,12 @@ class _Chooser:
         errors = self.result.mcse if isinstance(self.result.mcse, dict) else {}
         bars = Bars(
             "probability",
-            [f"{names[at]} = {states[at][state]}" for at, state in cells],
+            [states[at][state] for at, state in cells],
             np.array([chances[at][state] for at, state in cells]),
             [probability(chances[at][state], errors.get(names[at], {}).get(states[at][state])) for at, state in cells],
             None if before is None else np.array([before[at][state] for at, state in cells]),
             whole=1,
-            groups=[at for at, _ in cells],
+            headings=["" if state else names[at] for at, state in cells],
         )
         return Picture(bars, caption)
 

@@ -60,7 +60,7 @@ def spread_picture(
     """A band along time, a forest of a few elements, or else all of them in order of size."""
     name, count = name or family.name, len(family.places)
     if in_time and family.steps is not None:
-        return Picture(Band(name, f"index of {family.base}", family.steps, spread, data))
+        return Picture(Band(name, "step", family.steps, spread, data))
     if count <= MOST_ROWS:
         return Picture(Forest(name, family.elements, spread, data=data))
     keys = spread.centre if np.isfinite(spread.centre).any() else spread.low + spread.high

@@ -31,7 +31,7 @@ from bayesrun.output.pictures.style import (
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_POINTS, _FEW_POINTS = 1200, 40
+_MOST_POINTS, _FEW_POINTS, _LONGEST_LABEL = 1200, 40, 22
 
 
 class Region(NamedTuple):
@@ -118,7 +118,8 @@ class Forest(NamedTuple):
         rows, spread = np.arange(len(self.labels)), self.spread
         if np.isfinite(spread.centre).any():
             label = spread.point if spread.has_interval else None
-            ax.plot(spread.centre, rows, "o", color=BLUE, markersize=5, label=label, zorder=3)
+            marker, size = ("o", 5) if self.data is None else ("|", 10)
+            ax.plot(spread.centre, rows, marker, color=BLUE, markersize=size, label=label, zorder=3)
         if spread.has_interval:
             ax.hlines(rows, spread.low, spread.high, color=BLUE, linewidth=1.6, label=spread.interval)
         if self.data is not None:
@@ -228,14 +229,17 @@ class Track(NamedTuple):
         starts = _starts(len(self.x))
         style = "o-" if len(starts) <= _FEW_POINTS else "-"
         ax.step(self.x[starts], self.path[starts], style, where="mid", color=BLUE, linewidth=1.2, markersize=4)
-        name_rows(ax, self.states, 16)
+        name_rows(ax, self.states)
         ax.invert_yaxis()
         numbered(ax, whole=True)
-        finish(ax, f"index of {self.name}", grid="y", left=False)
+        finish(ax, "step", self.name, grid="y", left=False)
 
 
 class Bars(NamedTuple):
-    """A bar from zero for each row, with its figure beside it. Signed bars in order of size make a tornado."""
+    """A bar from zero for each row, with its figure beside it. Signed bars in order of size make a tornado.
+
+    A row may have a heading above it, which has room for more words than its label.
+    """
 
     name: str
     labels: Sequence[str]
@@ -244,32 +248,38 @@ class Bars(NamedTuple):
     before: Floats | None = None
     chosen: Sequence[bool] | None = None
     whole: float | None = None
-    groups: Sequence[int] = ()
+    headings: Sequence[str] = ()
+
+    def _headed(self) -> tuple[Sequence[str], Sequence[str]]:
+        blank = [""] * len(self.labels)
+        if any(self.headings) or max(map(len, self.labels)) <= _LONGEST_LABEL:
+            return self.labels, self.headings or blank
+        return blank, self.labels
 
     @property
     def size(self) -> tuple[float, float]:
-        width, height = rows_high(len(self.labels))
-        return width, height + 0.14 * len(self.labels) * any("\0" in label for label in self.labels)
+        rows = len(self.labels) + sum(map(bool, self._headed()[1]))
+        return WIDTH, 0.7 + 0.19 * rows + 0.2 * (self.before is not None)
 
     def draw(self, ax: Axes) -> None:
-        rows, values = np.arange(len(self.labels)), np.nan_to_num(self.values, posinf=0, neginf=0)
+        (labels, headings), values = self._headed(), np.nan_to_num(self.values, posinf=0, neginf=0)
+        rows = np.arange(len(labels)) + np.cumsum(list(map(bool, headings)))
         colours = np.where(values < 0, ORANGE, BLUE) if self.chosen is None else np.where(self.chosen, BLUE, "#b9c1c9")
-        label = None if self.before is None else "with the evidence"
-        ax.barh(rows, values, 0.68, color=colours, label=label)
         if self.before is not None:
-            marks = {"color": INK, "markerfacecolor": "white", "markersize": 5, "clip_on": False, "zorder": 3}
-            ax.plot(self.before, rows, "o", label="without it", **marks)  # type: ignore[arg-type]
-        beside = ax.get_yaxis_transform()
-        for row, figure in enumerate(self.figures):
-            ax.text(1.03, row, figure, transform=beside, va="center", fontsize=LETTERS - 0.5, color=INK)
-        for row in np.flatnonzero(np.diff(self.groups)):
-            ax.axhline(row + 0.5, color=GREY, linewidth=0.5)
+            style = {"color": INK, "markerfacecolor": "white", "markersize": 5, "clip_on": False, "zorder": 3}
+            ax.plot(self.before, rows, "o", label="before the evidence", **style)  # type: ignore[arg-type]
+        ax.barh(rows, values, 0.72, color=colours, label=None if self.before is None else "after")
+        ax.vlines(np.zeros(len(rows)), rows - 0.5, rows + 0.5, color=GREY, linewidth=0.8, clip_on=False)
+        lettering = {"transform": ax.get_yaxis_transform(), "va": "center", "fontsize": LETTERS - 0.5, "color": INK}
+        for row, figure, heading in zip(rows, self.figures, headings, strict=True):
+            ax.text(1.03, row, figure, lettering)
+            if heading:
+                ax.text(0, row - 0.88, shortened(heading, 60 - max(map(len, labels))), lettering, in_layout=False)
         if self.whole:
             ax.set_xlim(0, self.whole)
-        ax.axvline(0, color=GREY, linewidth=0.8, clip_on=False)
-        name_rows(ax, self.labels)
+        name_rows(ax, labels, rows)
         ax.locator_params(axis="x", nbins=4)
-        finish(ax, self.name, grid="x", left=False)
+        finish(ax, self.name, grid=None if any(headings) else "x", left=False)
 
 
 class Heat(NamedTuple):

@@ -14,7 +14,7 @@ from bayesrun.model.values import Value, numeric
 from bayesrun.output.numbers import number, probability
 from bayesrun.output.outline import Outline, bulk, outline
 from bayesrun.output.pictures.charts import Density, Region
-from bayesrun.output.pictures.inquiry import Inquiry, Subject, reason
+from bayesrun.output.pictures.inquiry import Inquiry, Subject, reason, roughly
 from bayesrun.output.pictures.style import Picture
 from bayesrun.posteriors.base import Marginal, Posterior
 from bayesrun.queries.answer import Answer
@@ -36,7 +36,7 @@ def density(
         return marginal, bulk(marginal)
 
     def drawn(posterior: Posterior, xs: Sequence[Array]) -> Picture:
-        marginal, prior, caption = posterior.marginal(xs[0].expr), None, ""
+        marginal, prior, caption = roughly(posterior).marginal(xs[0].expr), None, ""
         low, high = bulk(marginal)
         room = high - low
         if inquiry.has_evidence and room:

@@ -19,7 +19,7 @@ from bayesrun.model.variables import RandomVariable
 from bayesrun.output.numbers import number
 from bayesrun.output.pictures.densities import sketch
 from bayesrun.output.pictures.graph import Link, Node
-from bayesrun.output.pictures.inquiry import looking, reason
+from bayesrun.output.pictures.inquiry import looking, reason, roughly
 from bayesrun.posteriors.base import Posterior
 from bayesrun.queries.question import Context
 
@@ -180,9 +180,10 @@ def _with_marginal(context: Context, variable: RandomVariable, node: Node) -> No
         if variable.states:
             chances = posterior.table([xs[0].expr], [len(variable.states)]).value.tolist()
             return node._replace(chances=list(zip(variable.states, chances, strict=True)), remark="")
-        marginal = posterior.marginal(xs[0].expr)
-        low, high = marginal.quantile(np.array([0.025, 0.975])).value.tolist()
-        ends = (number(end, (high - low) / 40 or None) for end in (low, high))
+        marginal = roughly(posterior).marginal(xs[0].expr)
+        (low, high), _, errors, _ = marginal.quantile(np.array([0.025, 0.975]))
+        doubts = np.fmax((high - low) / 40, np.zeros(2) if errors is None else 2 * errors) * (not marginal.discrete)
+        ends = map(number, (float(low), float(high)), doubts.tolist())
         shape = sketch(marginal)
         return node._replace(remark=" to ".join(ends), sketch=shape.heights if shape and shape.heights.any() else None)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from bayesrun.algebra.arrays import element
 from bayesrun.algebra.graph import Array
-from bayesrun.errors import BayesError
+from bayesrun.errors import BayesError, Declined
 from bayesrun.model.conditions import Conditions
 from bayesrun.model.values import Value, from_variable
 from bayesrun.planner.planner import Planner, planner_for
@@ -29,7 +29,7 @@ from bayesrun.syntax import nodes as ast
 from bayesrun.syntax.printer import to_source
 
 T = TypeVar("T")
-_PRIOR_DRAWS, _MOST_NAMED = 4000, 2000
+_MOST_DRAWS, _FEWEST_DRAWS, _MOST_NUMBERS, _MOST_NAMED = 20_000, 1000, 4_000_000, 2000
 _WRAPPERS = ("prior", "explain", "sensitivity")
 _ABOUT_ALL = ("posterior", "prior", "P", "map", "Cov", "Corr")
 _ABOUT_FIRST = ("E", "Var", "SD", "quantile", "interval", "hdi", "pdf", "cdf", "mode", "filter", "mutual_information")
@@ -48,6 +48,12 @@ def looking() -> Iterator[None]:
 
 def reason(error: BayesError) -> str:
     return error.message.removeprefix("no method can answer this, because ")
+
+
+def roughly(posterior: Posterior) -> Posterior:
+    with suppress(Declined):
+        return posterior.rough()
+    return posterior
 
 
 class Subject(NamedTuple):
@@ -146,7 +152,18 @@ class Inquiry:
         context = self.context(arrays)
         interventions = Conditions(interventions=context.whole().conditions.interventions)
         budget = context.settings.budget._replace(deadline=math.inf, progress=None)
-        settings = Settings(method, _PRIOR_DRAWS, context.settings.seed, True, budget)
+        size = sum(variable.size for variable in self.model.variables) + sum(
+            own.plate.size for own in context.situation.laws
+        )
+        if method == "forward" and _FEWEST_DRAWS * size > 5 * _MOST_NUMBERS:
+            raise Declined("the model has too many unknowns to draw quickly")
+        settings = Settings(
+            method,
+            max(_FEWEST_DRAWS, min(_MOST_DRAWS, _MOST_NUMBERS // max(size, 1))),
+            context.settings.seed,
+            True,
+            budget,
+        )
         return Context(
             self._prior_planner, settings, Situation(interventions, context.situation.laws, True), fill=context.fill
         )

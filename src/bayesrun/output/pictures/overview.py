@@ -53,9 +53,12 @@ def _key(nodes: Sequence[Node], links: Sequence[Link], conditions: Conditions) -
     used = {
         "Shaded nodes are observed or set.": any(node.seen for node in nodes),
         "Those outlined in blue are asked about.": any(node.asked for node in nodes),
-        "Curves show each distribution, over its 95% interval.": any(node.sketch is not None for node in nodes),
+        "A curve is a node's distribution, with its 95% interval beneath.": any(
+            node.sketch is not None for node in nodes
+        ),
         "A frame repeats its nodes as many times as its corner says.": any(node.plate for node in nodes),
         "Rectangles are decisions, and diamonds utilities.": "decision" in kinds or "utility" in kinds,
+        "Probabilities assume the best policy.": any(own.kind == "decision" and own.chances for own in nodes),
         "Dashed arrows into a decision say what it knows.": "informs" in kinds,
         "Dashed arrows come from an earlier step.": "lagged" in kinds or any(own.tail == own.head for own in links),
         "Black squares are factors.": "factor" in kinds,

@@ -128,14 +128,14 @@ def _replicates(context: Context, law: Law) -> Floats:
     model, rng = context.planner.model, np.random.default_rng(context.settings.seed)
     parents = [variable for variable in model.variables if variable in law.parents]
     size = sum(variable.size for variable in model.variables) + law.plate.size * math.prod(law.value.shape)
-    if (count := min(_REPLICATES, _MOST_NUMBERS // size)) < _FEWEST_REPLICATES:
-        if (count := _FEWEST_REPLICATES) * size > 8 * _MOST_NUMBERS:
-            raise Declined("the model has too many unknowns to replicate quickly")
+    count = max(_FEWEST_REPLICATES, min(_REPLICATES, _MOST_NUMBERS // size))
+    if count * size > 8 * _MOST_NUMBERS:
+        raise Declined("the model has too many unknowns to replicate quickly")
     parents = [variable for variable in parents if _existing(model, variable).shape[0]]
     targets = [_existing(model, variable) for variable in parents]
 
     def drawn(posterior: Posterior, xs: Sequence[Array]) -> list[Floats]:
-        if isinstance(posterior, Draws) and posterior.markov:
+        if isinstance(posterior := posterior.rough(), Draws) and posterior.batch.log_weights is None:
             return [_picked(posterior.sample(x).flat if x.expr.sources else evaluate(x, {}), count) for x in xs]
         values = posterior.draw(count, rng)[0]
         return [evaluate(x, values) for x in xs]

@@ -14,7 +14,11 @@ from bayesrun.output.pictures.charts import Bars, Forest, Spread
 from bayesrun.output.pictures.style import Picture
 from bayesrun.queries.question import Result, numbers_of
 
-_MOST_BARS = 12
+_MOST_BARS = 10
+_MEASURES = {
+    "change": ("change in the probability", "What each finding adds, given the others."),
+    "derivative": ("derivative of the answer", "How fast the answer moves as each number rises."),
+}
 
 
 def ranked_picture(
@@ -36,24 +40,18 @@ def _conditions(given: Mapping[str, str]) -> str:
 
 def record_pictures(result: Result) -> Iterator[Picture]:
     records = result.value[: 4 * _MOST_BARS]
-    errors = result.mcse or [{}] * len(records)
-    if not records:
-        return
-    if "model" in records[0]:
+    if records and "model" in records[0]:
         yield from _comparison(records)
-        return
-    if "finding" in records[0]:
-        measure, name, caption = "change", "change that the finding makes", "Each is judged with the others kept."
-        rows = {record["finding"]: at for at, record in enumerate(records)}
-    else:
-        measure, name = "derivative", "change in the answer for each unit"
-        rows, caption = {}, "How fast the answer moves as each number rises."
+    elif records:
+        places, labels = list[int](), []
         for at, record in enumerate(records):
-            if not (at and _mirrors(record, records[at - 1]) and at - 1 in rows.values()):
-                rows[_parameter(record) + "\u200b" * (_parameter(record) in rows) * at] = at
-    values = numbers_of([records[at][measure] for at in rows.values()])
-    labels = [label.rstrip("\u200b") for label in rows]
-    yield ranked_picture(name, labels, values, [errors[at].get(measure) for at in rows.values()], caption)
+            if not (places and _mirrors(record, records[places[-1]])):
+                places.append(at)
+                labels.append(record.get("finding") or _parameter(record))
+        measure = "change" if "change" in records[0] else "derivative"
+        errors = [result.mcse[at].get(measure) if result.mcse else None for at in places]
+        name, caption = _MEASURES[measure]
+        yield ranked_picture(name, labels, numbers_of([records[at][measure] for at in places]), errors, caption)
 
 
 def _mirrors(record: dict[str, Any], other: dict[str, Any]) -> bool:
@@ -67,7 +65,8 @@ def _mirrors(record: dict[str, Any], other: dict[str, Any]) -> bool:
 def _parameter(record: dict[str, Any]) -> str:
     if "node" not in record:
         return f"line {record['line']}: {record['argument']} = {number(record['value'])}"
-    return f"{record['node']} = {record['state']}" + f"\0if {_conditions(record['given'])}" * bool(record["given"])
+    given = f" | {_conditions(record['given'])}" * bool(record["given"])
+    return f"P({record['node']} = {record['state']}{given})"
 
 
 def _comparison(records: list[dict[str, Any]]) -> Iterator[Picture]:
@@ -95,15 +94,15 @@ def policy_pictures(result: Result) -> Iterator[Picture]:
             for state, utility in zip(states, utilities[at], strict=True)
         ]
         bars = Bars(
-            "expected utility",
-            [
-                f"{decision} = {state}" + f"\0if {_conditions(rule['given'])}" * bool(rule["given"])
-                for _, rule, state, _ in cells
-            ],
+            f"expected utility of each choice of {decision}",
+            [state for _, _, state, _ in cells],
             numbers_of([utility for *_, utility in cells]),
             [number(utility, result.mcse) for *_, utility in cells],
             chosen=[state == rule["choose"] for _, rule, state, _ in cells],
-            groups=[at for at, *_ in cells],
+            headings=[
+                f"if {_conditions(rule['given'])}" if rule["given"] and state == states[0] else ""
+                for _, rule, state, _ in cells
+            ],
         )
         more = f" These are the first {len(shown)} of {len(rules):,} rules." * (len(shown) < len(rules))
-        yield Picture(bars, f"The best choice of `{decision}` is in blue.{more}")
+        yield Picture(bars, f"The best choice is in blue.{more}")

@@ -74,10 +74,11 @@ def key(ax: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
     )
 
 
-def name_rows(ax: Axes, labels: Sequence[str], most: int = 30) -> None:
+def name_rows(ax: Axes, labels: Sequence[str], rows: Any = None) -> None:
     """The first is at the top."""
-    ax.set_yticks(range(len(labels)), ["\n".join(shortened(own, most) for own in row.split("\0")) for row in labels])
-    ax.set_ylim(len(labels) - 0.4, -0.6)
+    rows = range(len(labels)) if rows is None else rows
+    ax.set_yticks(rows, [shortened(label, 28) for label in labels])
+    ax.set_ylim(rows[-1] + 0.6, -0.6)
 
 
 def numbered(ax: Axes, whole: bool = False) -> None:
