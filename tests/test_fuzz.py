@@ -15,6 +15,7 @@ import traceback
 import warnings
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -22,6 +23,7 @@ import numpy as np
 import pytest
 from commands import ROOT
 from network_samples import noisy_network, random_network
+from row_files import write_rows
 
 import bayesrun
 from bayesrun.distributions.registry import FAMILIES
@@ -29,7 +31,6 @@ from bayesrun.formats.files import read_data, read_declarations
 from bayesrun.formats.networks import FORMATS, write_network
 from bayesrun.formats.networks.writing import full_table
 from bayesrun.formats.tables import delimited
-from bayesrun.formats.tables.writing import write_rows
 from bayesrun.model.functions import FUNCTIONS
 from bayesrun.model.inputs import DataTable
 from bayesrun.output.text import answer_lines, fault_lines
@@ -42,11 +43,28 @@ PIECES = [
     b"9" * 5000,
 ]
 TOKEN = re.compile(r'"[^"\n]*"|`[^`\n]*`|\d+(?:\.\d+)?(?:e-?\d+)?|\w+|\.\.|[<>=!]=|->|\s+|.')
-NUMBERS = "0 1 2 3 -1 0.5 1e-300 1e300 1e18 inf -inf NA".split()
-VALUES = [*NUMBERS, *'[] [1,2] [NA] [[1]] [0.5,0.5] ["a"] "a" true {a:1} 1..0 1..3 * Normal(0,sd=1)'.split()]
-OPERATORS = "+ - * / ^ @ < <= > = == != in and or | ,".split(" ")
+NUMBERS = ["0", "1", "2", "3", "-1", "0.5", "1e-300", "1e300", "1e18", "inf", "-inf", "NA"]
+VALUES = [
+    *NUMBERS,
+    *[
+        "[]",
+        "[1,2]",
+        "[NA]",
+        "[[1]]",
+        "[0.5,0.5]",
+        '["a"]',
+        '"a"',
+        "true",
+        "{a:1}",
+        "1..0",
+        "1..3",
+        "*",
+        "Normal(0,sd=1)",
+    ],
+]
+OPERATORS = ["+", "-", "*", "/", "^", "@", "<", "<=", ">", "=", "==", "!=", "in", "and", "or", "|", ","]
 METHODS = "conjugate quadrature enumeration elimination junction_tree gaussian kalman forward rejection gibbs loopy"
-HANG = 20  # Seconds of processor time for one input whose queries are given one second.
+HANG = 15  # Seconds of processor time for one input whose queries are given one second.
 
 
 class Hang(BaseException):
@@ -124,6 +142,10 @@ def check_answers(model):
         assert answer_lines(answer) and json.dumps(answer.to_json(), allow_nan=False)
 
 
+def check_model(text, folder):
+    check_answers(bayesrun.loads(text, folder=folder, max_memory="200M"))
+
+
 def check_file(path):
     if any(ending in path.name for ending in FORMATS):
         for node in read_declarations(path).nodes:
@@ -146,19 +168,20 @@ def check_file(path):
                     rows.states(name, ["a", "1", "2"])
 
 
-def trials(kind, chance, folder, models):
-    """Damaged inputs without end, each with the function that tries it."""
+def trials(kind, chance, folder, models, clock=lambda: 0):
+    """Damaged inputs without end, each with the function that tries it. By the `clock`, slow ones come less often."""
     path = Path(folder, f"damaged{kind}")
     originals = models if kind == ".bayes" else list(valid_files(path))
+    spent = Counter()
     while True:
-        original = chance.choice(originals)
+        original, start = min(chance.choices(originals, k=8), key=spent.__getitem__), clock()
         if kind == ".bayes":
             text = damaged_model(original.read_text("utf-8", "replace"), chance)
-            load = lambda: bayesrun.loads(text, folder=original.parent, max_memory="200M")  # noqa: B023, E731
-            yield f"# from {original}\n{text}".encode(), lambda: check_answers(load())  # noqa: B023
+            yield f"# from {original}\n{text}".encode(), partial(check_model, text, original.parent)
         else:
             path.write_bytes(content := damaged_bytes(original, chance))
-            yield content, lambda: check_file(path)
+            yield content, partial(check_file, path)
+        spent[original] += clock() - start
 
 
 def outcome(attempt):
@@ -188,7 +211,7 @@ def test_only_bayes_errors_come_out(kind, tmp_path):
 def search(kind, seconds, seed, models, folder):
     """Keeps the first input for each place of a fault, and the latest input, in case it ends the process."""
     counts, deadline = Counter(), time.process_time() + seconds
-    for content, attempt in trials(kind, random.Random(seed), folder, models):
+    for content, attempt in trials(kind, random.Random(seed), folder, models, time.process_time):
         Path(folder, f"latest{kind}").write_bytes(content)
         signal.setitimer(signal.ITIMER_VIRTUAL, HANG)
         try:

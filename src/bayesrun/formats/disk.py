@@ -120,6 +120,8 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         if mode is not None:
             draft.chmod(stat.S_IMODE(mode))
         draft.replace(target)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         hint = None if os.path.isdir(target.parent) else f"there is no folder `{Path(path).parent}`"
         raise DataError(f"cannot write `{path}`: {_reason(error)}", hint=hint) from None
