@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -105,6 +106,26 @@ def _keys(node: ast.Expression, value: Value) -> list[tuple[str, Value]]:
     return [(name, Value(element(key.array, at), states=key.states)) for at, name in enumerate(names_of(node, key))]
 
 
+class _Conditional(NamedTuple):
+    """From tables along the first axis to flat rows of the answer, which is given their first `outer` variables."""
+
+    sizes: Sequence[int]
+    outer: int
+    ends_in_event: bool
+
+    def __call__(self, joint: Floats, totals: Floats) -> Floats:
+        if self.outer:
+            shape = len(joint), math.prod(self.sizes[: self.outer]), math.prod(self.sizes[self.outer :])
+            sums = totals.reshape(shape).sum(axis=2, keepdims=True)
+            joint = joint.reshape(shape) / np.where(sums > 0, sums, np.nan)
+        flat = joint.reshape(len(joint), math.prod(self.sizes))
+        return flat[:, 1::2] if self.ends_in_event else flat
+
+    def of_rows(self, score: Callable[[np.ndarray], Floats], cases: np.ndarray) -> Floats:
+        joint = score(cases)
+        return self(joint, joint)
+
+
 def table_question(
     outer: Sequence[tuple[str, Value]], inner: Sequence[tuple[str, Value]], event: Expr | None, text: str
 ) -> Question:
@@ -114,14 +135,7 @@ def table_question(
     arrays = [*(key.array for _, key in (*outer, *inner)), *([] if event is None else [Array(event)])]
     sizes = [*map(len, states), *([] if event is None else [2])]
     rows = math.prod(sizes[: len(outer)])
-
-    def conditional(joint: Floats, totals: Floats) -> Floats:
-        """From tables along the first axis to flat rows of the answer."""
-        if outer:
-            sums = totals.reshape(len(joint), rows, -1).sum(axis=2, keepdims=True)
-            joint = joint.reshape(len(joint), rows, -1) / np.where(sums > 0, sums, np.nan)
-        flat = joint.reshape(len(joint), math.prod(sizes))
-        return flat if event is None else flat[:, 1::2]
+    conditional = _Conditional(sizes, len(outer), event is not None)
 
     def ask(posterior: Posterior, xs: Sequence[Array]) -> Estimate:
         return posterior.table([x.expr for x in xs], sizes)
@@ -155,13 +169,9 @@ def table_question(
 
     def for_rows(context: Context, columns: Sequence[Element]) -> RowAnswers | None:
         score = context.on_network(lambda network: network.scorer([x.expr for x in arrays], sizes, columns, False))
-
-        def answers(cases: np.ndarray) -> Floats:
-            assert score is not None
-            joint = score(cases)
-            return conditional(joint, joint)
-
-        return None if score is None else RowAnswers(answers, lambda row: nested(row, states))
+        return (
+            None if score is None else RowAnswers(partial(conditional.of_rows, score), lambda row: nested(row, states))
+        )
 
     def headings() -> list[str]:
         cells = [_heading(names, combination, len(outer)) for combination in itertools.product(*states)]
