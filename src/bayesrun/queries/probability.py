@@ -69,13 +69,7 @@ def _probability(scope: QueryScope, node: ast.Call) -> Question:
         return scope.finish(
             posterior_of(scope, [(node.arguments[0], values[0])], as_tables=True), [values[0].array], node.given
         )
-    outer, conditions = [], []
-    for condition in node.given:
-        value = None if _is_condition(condition) or scope.earlier_answer(condition) else scope.value(condition)
-        if value is None or is_event(value):
-            conditions.append(condition)
-        else:
-            outer += _keys(condition, value)
+    outer, conditions = split_given(scope, node.given)
     inner, event = [], None
     for argument, value in zip(node.arguments, values, strict=True):
         if is_event(value) or _is_condition(argument):
@@ -87,6 +81,20 @@ def _probability(scope: QueryScope, node: ast.Call) -> Question:
     question = table_question(outer, inner, event, node.span.text)
     given = [Array(key.expr) for _, key in outer]
     return scope.finish(question, [*question.targets, *given], conditions)
+
+
+def split_given(
+    scope: QueryScope, given: Sequence[ast.Expression]
+) -> tuple[list[tuple[str, Value]], list[ast.Expression]]:
+    """What follows the `|` of a `P`: the variables to make a table over, and the conditions."""
+    outer, conditions = [], []
+    for condition in given:
+        value = None if _is_condition(condition) or scope.earlier_answer(condition) else scope.value(condition)
+        if value is None or is_event(value):
+            conditions.append(condition)
+        else:
+            outer += _keys(condition, value)
+    return outer, conditions
 
 
 def _is_list_equation(node: ast.Expression) -> bool:
