@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from bayesrun.backends.trace import Trace
     from bayesrun.evaluator import Evaluator
     from bayesrun.model.inputs import DataValue
+    from bayesrun.output.page import Page
     from bayesrun.output.report import Report
     from bayesrun.posteriors.base import Settings
+    from bayesrun.queries.answer import Answer
     from bayesrun.queries.statement import Query
     from bayesrun.syntax import nodes as ast
 
@@ -79,6 +81,7 @@ def _parser() -> _Parser:
     add("--output", metavar="FILE", help="write the rows of `given each` or `sample` as CSV, TSV, Parquet or FOLDER/")
     add("--save", metavar="FILE", help="write the network in the format of the extension, or as .bayes or .dot")
     add("--draws", metavar="FILE", help="write posterior draws as NetCDF, for ArviZ")
+    add("--report", metavar="FILE", help="write one self-contained HTML page, with pictures")
     add("--version", action="version", version=f"%(prog)s {__version__}")
     return parser
 
@@ -90,6 +93,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error("--compare needs two files or more" if options.compare else "only --compare takes several files")
     if options.compare and (options.query or options.output or options.save or options.draws):
         parser.error("--compare cannot go with --query, --output, --save or --draws")
+    if options.report and (options.check or options.plan):
+        parser.error("--report cannot go with --check or --plan, which give no answers")
     # Work is spread by our own threads, and starting BLAS's takes longer than most runs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
@@ -107,7 +112,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
                     settings = settings._replace(budget=with_cluster(settings.budget, options.cluster))
                 with settings.budget.in_force():
-                    (_compare if options.compare else _run)(options, settings, report)
+                    (_with_page if options.report else _work)(options, settings, report)
             except BayesError as error:
                 report.fault(error)
         sys.stdout.flush()
@@ -137,13 +142,33 @@ def _settings(options: argparse.Namespace, report: Report) -> Settings:
     )
 
 
-def _run(options: argparse.Namespace, settings: Settings, report: Report) -> None:
+def _work(options: argparse.Namespace, settings: Settings, report: Report, page: Page | None = None) -> None:
+    (_compare if options.compare else _run)(options, settings, report, page)
+
+
+def _with_page(options: argparse.Namespace, settings: Settings, report: Report) -> None:
+    """The page is written whatever happens, so that an earlier one is never taken for this run's."""
+    from bayesrun.output.page import Page
+
+    page = Page(options.report, [options.file, *options.rivals], settings, supplied=dict(options.data))
+    try:
+        _work(options, settings, report, page)
+    except BayesError as error:
+        report.fault(error)
+        page.fault(error)
+    page.write()
+    report.wrote(options.report)
+
+
+def _run(options: argparse.Namespace, settings: Settings, report: Report, page: Page | None) -> None:
     from bayesrun.backends.trace import Trace
 
     for target in filter(None, (options.save, options.output, options.draws)):
         if os.path.realpath(target) == os.path.realpath(options.file):
             raise DataError(f"writing `{target}` would replace the model itself", hint="give another name")
     evaluator = _load(options.file, options, settings)
+    if page:
+        page.models.append(evaluator)
     only_writes = (options.save or options.draws or options.check) and not evaluator.declarations.queries
     queries = evaluator.lower(_parsed(options.query)) if options.query else [] if only_writes else evaluator.queries
     report.notes(evaluator.model.notes)
@@ -157,9 +182,15 @@ def _run(options: argparse.Namespace, settings: Settings, report: Report) -> Non
     for query in queries:
         trace = Trace(plan_only=options.plan) if options.plan or options.steps else None
         try:
-            _answer(evaluator, query, settings, trace, options.output, report)
+            answered = _answer(evaluator, query, settings, trace, options.output)
         except BayesError as error:
             report.fault(error)
+            if page:
+                page.fault(error, query)
+        else:
+            report.answer(*answered)
+            if page:
+                page.answer(*answered)
     if options.save and not options.plan:
         evaluator.save(options.save)
         report.notes(["the saved network does not hold what `observe` says"] * bool(evaluator.model.observed))
@@ -169,20 +200,24 @@ def _run(options: argparse.Namespace, settings: Settings, report: Report) -> Non
         report.wrote(options.draws)
 
 
-def _compare(options: argparse.Namespace, settings: Settings, report: Report) -> None:
+def _compare(options: argparse.Namespace, settings: Settings, report: Report, page: Page | None) -> None:
     from bayesrun.queries.comparison import compare
 
-    planners = {file: _load(file, options, settings).planner for file in (options.file, *options.rivals)}
-    report.answer(compare(planners, settings), None)
+    models = {file: _load(file, options, settings) for file in (options.file, *options.rivals)}
+    report.answer(answer := compare({file: own.planner for file, own in models.items()}, settings), None)
+    if page:
+        page.models += models.values()
+        page.answer(answer)
 
 
 def _answer(
-    evaluator: Evaluator, query: Query, settings: Settings, trace: Trace | None, output: str | None, report: Report
-) -> None:
+    evaluator: Evaluator, query: Query, settings: Settings, trace: Trace | None, output: str | None
+) -> tuple[Answer, str | None]:
+    """With the file that its rows went to, if they did."""
     from bayesrun.queries.sinks import file_sink
 
     output = output if query.gives_rows else None
-    report.answer(evaluator.answer(query, settings, trace=trace, sink=file_sink(output) if output else None), output)
+    return evaluator.answer(query, settings, trace=trace, sink=file_sink(output) if output else None), output
 
 
 def _parsed(texts: Sequence[str]) -> list[ast.Query]:
