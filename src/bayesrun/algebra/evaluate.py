@@ -27,19 +27,22 @@ from bayesrun.algebra.graph import (
     align,
     shape_of,
     walk,
+    walk_sources,
 )
 from bayesrun.algebra.operations import REDUCTIONS, SCALAR, Floats
 
 # For each variable, an array of shape (batch, size). A batch of 1 goes with any other.
 Values: TypeAlias = Mapping[Variable, Floats]
 
-_NUMBERS_AT_ONCE = 1 << 22
+# In one array: few enough to stay in the processor's cache, unless each pass has a long loop in Python to pay for.
+_NUMBERS_AT_ONCE, _NUMBERS_IN_A_LOOP = 1 << 18, 1 << 22
+_SHORT_AXIS, _LONG_BATCH = 8, 64
 
 
 def evaluate(array: Array, values: Values) -> Floats:
     """The array's values, with shape (batch, *array.shape), in bounded scratch memory. May be a read-only view."""
     batch = max((len(rows) for rows in values.values()), default=1)
-    step = max(1, _NUMBERS_AT_ONCE // _width(array.expr)) if batch > 1 else 1
+    step = _batch_size(array.expr) if batch > 1 else 1
     if step >= batch:
         return np.broadcast_to(Evaluator(values).array(array), (batch, *array.shape))
     result = np.empty((batch, *array.shape))
@@ -49,11 +52,14 @@ def evaluate(array: Array, values: Values) -> Floats:
     return result
 
 
-def _width(expr: Expr) -> int:
-    """The most numbers that one step holds for each member of the batch."""
-    sizes = (math.prod(shape_of(node.axes)) for node in walk(expr) if node.sources)
-    computed = (node.source.size for node in walk(expr) if isinstance(node, Take) and node.source.inputs)
-    return max(1, *sizes, *computed, 1)
+def _batch_size(expr: Expr) -> int:
+    """How many members of a batch to compute together."""
+    nodes = [node for node in walk_sources(expr) if node.sources]
+    computed = {node.source for node in nodes if isinstance(node, Take) and node.source.inputs}
+    width = max(1, *(math.prod(shape_of(node.axes)) for node in nodes), *(source.size for source in computed), 1)
+    if any(isinstance(source, Recurrence) for source in computed):
+        return max(1, _NUMBERS_IN_A_LOOP // width)
+    return max(_NUMBERS_AT_ONCE // width, min(_LONG_BATCH, _NUMBERS_IN_A_LOOP // width), 1)
 
 
 def _operands(node: Expr) -> tuple[Expr, ...]:
@@ -115,7 +121,10 @@ class Evaluator:
             result = REDUCTIONS[node.operation](values[0], 1 + node.body.axes.index(node.axis))
         else:
             aligned = (align(value, operand.axes, node.axes) for operand, value in zip(operands, values, strict=True))
-            result = SCALAR[node.operation](*aligned) if isinstance(node, Apply) else choose(*aligned)
+            compute = SCALAR[node.operation] if isinstance(node, Apply) else choose
+            short = node.axes and node.axes[-1].size < _SHORT_AXIS and max(map(len, values)) >= _LONG_BATCH
+            # NumPy is slow when its innermost loop is short, so then the batch goes innermost.
+            result = compute(*aligned, order="F") if short and isinstance(compute, np.ufunc) else compute(*aligned)
         return result
 
     def source(self, source: Source) -> Floats:
@@ -181,10 +190,14 @@ def _gather(source: Floats, position: Floats) -> Floats:
     return np.where(inside, source[rows, np.where(inside, position, 0).astype(np.intp)], np.nan)
 
 
+def _batch_innermost(values: Floats) -> bool:
+    return len(values) >= _LONG_BATCH and values.strides[0] == values.itemsize and values.shape[-1] < _SHORT_AXIS
+
+
 def _contract(values: Sequence[Floats], axes: Sequence[tuple[Axis, ...]], kept: tuple[Axis, ...]) -> Floats:
     labels = {axis: label for label, axis in enumerate({*axes[0], *axes[1]})}
     left, right, out = ([..., *(labels[axis] for axis in group)] for group in (*axes, kept))
-    large = values[0].size * values[1].size > 1 << 20
+    large = values[0].size * values[1].size > 1 << 20 and not all(map(_batch_innermost, values))
     operands: list[Any] = [values[0], left, values[1], right, out]
     result: Floats = np.einsum(*operands, optimize=large)
     return result

@@ -154,7 +154,7 @@ def _score_table(size: int) -> Floats:
 def _rhat(block: Floats) -> Floats:
     length, means = block.shape[2], block.mean(axis=2)
     centred = block - means[..., None]
-    within = np.einsum("qcn,qcn->q", centred, centred) / (block.shape[1] * (length - 1))
+    within = np.vecdot(centred, centred).sum(axis=1) / (block.shape[1] * (length - 1))
     return np.asarray(np.sqrt(means.var(axis=1, ddof=1) / within + (length - 1) / length))
 
 
@@ -187,9 +187,8 @@ def _ess(block: Floats) -> Floats:
 def _lagged_products(centred: Floats, length: int, lags: int) -> Floats:
     """Summed over the chains, each of which is followed by zeros."""
     if lags < length:
-        flat = centred.reshape(len(centred), -1)
-        later = np.lib.stride_tricks.sliding_window_view(flat, flat.shape[1] - lags + 1, axis=1)
-        return np.asarray(np.einsum("qn,qkn->qk", later[:, 0], later))
+        later = np.lib.stride_tricks.sliding_window_view(centred, length, axis=2)[:, :, :lags]
+        return np.asarray(np.vecdot(later[:, :, :1], later).sum(axis=1))
     padded = 1 << (2 * length - 1).bit_length()
     spectrum = np.fft.rfft(centred[..., :length], padded)
     return np.fft.irfft((spectrum.real**2 + spectrum.imag**2).sum(axis=1), padded)[:, :length]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import math
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
@@ -53,10 +54,13 @@ def to_datatree(posterior: Posterior, quantities: Quantities, settings: Settings
 
 def write_draws(tree: Any, path: str) -> None:
     """As NetCDF."""
-    if not all(map(find_spec, ("h5netcdf", "h5py"))):
-        raise BayesError("writing draws needs h5netcdf and h5py: pip install 'bayesrun[all]'")
+    if not find_spec("netCDF4"):
+        raise BayesError("writing draws needs netCDF4: pip install 'bayesrun[all]'")
     with atomic_path(path) as temporary:
-        tree.to_netcdf(temporary, engine="h5netcdf")
+        try:
+            tree.to_netcdf(temporary, engine="netcdf4")
+        except RuntimeError as error:  # how the library reports a full disk
+            raise OSError(errno.EIO, str(error)) from None
 
 
 def _draws(posterior: Posterior, arrays: Sequence[Array], settings: Settings) -> tuple[Values, dict[str, Floats], str]:

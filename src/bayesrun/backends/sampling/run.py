@@ -38,6 +38,10 @@ class Prepared:
         core, within = by_intervals(core)
         return space_for(core, "whitened"), (*within, *descendants)
 
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        return misuses(self.parts[0], generator(0, "misuses"))
+
     def describe(self) -> list[str]:
         """What `sample` would do."""
         return _plan(*self.parts)
@@ -54,7 +58,7 @@ def sample(prepared: Prepared, settings: Settings) -> Posterior:
         start = find_start(space, guesses, rng, settings.budget)
         if not fits_window(start.space, start.positions, rng):
             continue
-        start = start._replace(notes=start.notes + misuses(space, rng))
+        start = start._replace(notes=start.notes + prepared.notes)
         if not space.dimension:
             return _independent(space, descendants, settings)
         if settings.method == "variational":

@@ -8,14 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrun.backends.sampling.nuts import metric
-from bayesrun.backends.sampling.nuts.leaps import NO_PROPOSAL, fit_proposal
+from bayesrun.backends.sampling.nuts.leaps import fit_proposal
 from bayesrun.backends.sampling.nuts.legs import Leg, Manner, Target, run_leg
 from bayesrun.backends.sampling.nuts.trajectory import STATISTICS, advance
 from bayesrun.limits import Budget
 from bayesrun.native.kernels import Floats
 from bayesrun.native.random import stream
 from bayesrun.native.tasks import spread
-
 
 # Early windows only have to find the scales and the bulk of the posterior, which short trajectories can do.
 _EARLY_WINDOWS = [(length, Manner(0.7, 0, depth, 1)) for length, depth in ((6, 3), (10, 4), (14, 6))]
