@@ -44,24 +44,8 @@ PIECES = [
 ]
 TOKEN = re.compile(r'"[^"\n]*"|`[^`\n]*`|\d+(?:\.\d+)?(?:e-?\d+)?|\w+|\.\.|[<>=!]=|->|\s+|.')
 NUMBERS = ["0", "1", "2", "3", "-1", "0.5", "1e-300", "1e300", "1e18", "inf", "-inf", "NA"]
-VALUES = [
-    *NUMBERS,
-    *[
-        "[]",
-        "[1,2]",
-        "[NA]",
-        "[[1]]",
-        "[0.5,0.5]",
-        '["a"]',
-        '"a"',
-        "true",
-        "{a:1}",
-        "1..0",
-        "1..3",
-        "*",
-        "Normal(0,sd=1)",
-    ],
-]
+VALUES = [*NUMBERS, "[]", "[1, 2]", "[NA]", "[[1]]", "[0.5, 0.5]", '["a"]', '"a"', "true", "{a: 1}", "1..0", "1..3"]
+VALUES += ["*", "Normal(0, sd = 1)"]
 OPERATORS = ["+", "-", "*", "/", "^", "@", "<", "<=", ">", "=", "==", "!=", "in", "and", "or", "|", ","]
 METHODS = "conjugate quadrature enumeration elimination junction_tree gaussian kalman forward rejection gibbs loopy"
 HANG = 15  # Seconds of processor time for one input whose queries are given one second.
@@ -109,7 +93,8 @@ def damaged_model(text, chance):
     tokens = TOKEN.findall("\n".join([*declared, query]))
     places = [at for at, token in enumerate(tokens) if at and "\n" not in tokens[at - 1] and re.match(r'[\w"]', token)]
     places += [at for at, token in enumerate(tokens) if token in OPERATORS[:9]]
-    for at in chance.choices(places, k=chance.choice([1, 1, 2]) * (4 < change < 9)) if places else ():
+    targets = [at for at in places if tokens[at][0].isdigit()] if change == 5 else places
+    for at in chance.choices(targets, k=chance.choice([1, 1, 2]) * (4 < change < 9)) if targets else ():
         kinds = (FAMILIES, FUNCTIONS, QUERY_FUNCTIONS, OPERATORS)
         alike = next((list(kind) for kind in kinds if tokens[at] in kind), None)
         alike = alike or (NUMBERS if tokens[at][0].isdigit() else [tokens[other] for other in places])
@@ -238,7 +223,7 @@ def main():
     parser.add_argument("seconds", type=float, help="of processor time, three quarters of it for models")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", default=[".bayes", *FILES])
-    parser.add_argument("--models", nargs="+", type=Path, default=[ROOT / "examples", ROOT / "tests"])
+    parser.add_argument("--models", nargs="+", type=Path, default=[ROOT / "examples", ROOT / "tests" / "cases"])
     options = parser.parse_args()
     signal.signal(signal.SIGVTALRM, hang)
     models = sorted(path for folder in options.models for path in folder.rglob("*.bayes"))

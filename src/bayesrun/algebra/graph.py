@@ -7,6 +7,7 @@ same object. Make them with `build`, which folds constants and simplifies.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property, partial
 from operator import attrgetter
@@ -141,6 +142,29 @@ class Expr:
         return _apply("not", self)
 
 
+class Extent(NamedTuple):
+    """The least and greatest of some numbers, whether all are whole, and whether any is missing."""
+
+    low: float
+    high: float
+    whole: bool
+    has_gaps: bool
+
+
+def extent_of(values: Floats) -> Extent:
+    """In parts small enough to stay in the processor's cache, so that memory is read once."""
+    low, high, whole, has_gaps = math.inf, -math.inf, True, False
+    flat, size = values.ravel("K"), 1 << 15
+    for start in range(0, len(flat), size):
+        part = flat[start : start + size]
+        if math.isnan(least := part.min()):
+            has_gaps, part = True, part[~np.isnan(part)]
+            least = part.min(initial=math.inf)
+        low, high = min(low, float(least)), max(high, float(part.max(initial=-math.inf)))
+        whole = whole and not (np.floor(part) != part).any()
+    return Extent(low, high, whole, has_gaps)
+
+
 class Constant(Expr):
     """Known numbers, NaN where missing. `values` has one dimension for each of `axes`, and is never written to."""
 
@@ -160,6 +184,10 @@ class Constant(Expr):
     def positions(self) -> Positions:
         """Long ones are not kept, since they would double the memory that a long chain takes."""
         return self._positions if self.values.size <= _KEPT_POSITIONS else self.values.astype(np.intp)
+
+    @cached_property
+    def extent(self) -> Extent:
+        return extent_of(self.values)
 
     @cached_property
     def _positions(self) -> Positions:

@@ -222,7 +222,7 @@ def below(left: Expr, right: Expr, inclusive: bool = False) -> Expr:
     """`left < right`, but false for a missing value, and in one pass over data for which it is false throughout."""
     if not (isinstance(left, Constant) and isinstance(right, Constant)):
         return ZERO if left is INFINITY or right is NEVER else left <= right if inclusive else left < right
-    least, most = np.fmin.reduce(left.values, None, initial=np.inf), np.fmax.reduce(right.values, None, initial=-np.inf)
+    least, most = left.extent.low, right.extent.high
     if least > most or (least == most and not inclusive):
         return ZERO
     test = left <= right if inclusive else left < right
@@ -233,10 +233,7 @@ def below(left: Expr, right: Expr, inclusive: bool = False) -> Expr:
 def _fractional(x: Expr) -> Expr:
     if not isinstance(x, Constant):
         return floor(x) < x
-    parts = np.array_split(x.values.ravel("K"), 1 + x.values.size // (1 << 15))  # small enough to stay in cache
-    if not any((np.floor(part) < part).any() for part in parts):
-        return ZERO
-    return _truth(np.floor(x.values) < x.values, x.axes)
+    return ZERO if x.extent.whole else _truth(np.floor(x.values) < x.values, x.axes)
 
 
 def _truth(flags: Any, axes: tuple[Axis, ...]) -> Expr:

@@ -124,7 +124,7 @@ def missing_arguments(model: Model, laws: Iterable[Law]) -> Iterator[BayesError]
 def _first_gap(expr: Expr, plate: Axis) -> int | None:
     tainted: set[Expr] = set()
     for node in walk(expr):
-        own = isinstance(node, Constant) and bool(np.isnan(node.values.min(initial=0)))
+        own = isinstance(node, Constant) and node.extent.has_gaps
         if own or not tainted.isdisjoint(node.children):
             tainted.add(node)
     for node, used in uses(expr, tainted.__contains__):

@@ -37,7 +37,7 @@ def lower_summary(scope: Scope, node: ast.Call) -> Summary:
 
 
 def has_gaps(value: Value) -> bool:
-    return isinstance(value.expr, Constant) and bool(np.isnan(value.expr.values.min(initial=0)))
+    return isinstance(value.expr, Constant) and value.expr.extent.has_gaps
 
 
 def with_unknown_gaps(name: str, value: Value, span: Span) -> Value:

@@ -9,8 +9,22 @@ from functools import reduce
 import numpy as np
 
 from bayesrun.algebra import build
-from bayesrun.algebra.graph import Apply, Axis, Call, Constant, Expr, Reduce, Select, Source, Stored, Take, walk
-from bayesrun.algebra.operations import SCALAR, TESTS, Floats
+from bayesrun.algebra.graph import (
+    Apply,
+    Axis,
+    Call,
+    Constant,
+    Expr,
+    Extent,
+    Reduce,
+    Select,
+    Source,
+    Stored,
+    Take,
+    extent_of,
+    walk,
+)
+from bayesrun.algebra.operations import SCALAR, TESTS
 from bayesrun.distributions.base import Distribution
 from bayesrun.distributions.mixtures import Choice
 from bayesrun.model.variables import RandomVariable, Range
@@ -60,16 +74,13 @@ def misused(distribution: Distribution, kept: Set[Axis]) -> Expr:
     return wall
 
 
-def _of_numbers(numbers: Floats) -> Range:
-    numbers = numbers[~np.isnan(numbers)]
-    if not numbers.size:
-        return Range(0, 0, True)
-    return Range(float(numbers.min()), float(numbers.max()), bool((numbers == np.floor(numbers)).all()))
+def _of_numbers(extent: Extent) -> Range:
+    return Range(extent.low, extent.high, extent.whole) if extent.low <= extent.high else Range(0, 0, True)
 
 
 def _of_source(source: Source) -> Range:
     if isinstance(source, Stored):
-        return _of_numbers(source.values)
+        return _of_numbers(extent_of(source.values))
     if isinstance(source, Call) and source.function == "cumsum":
         low, high, whole = range_of(source.argument.expr)
         return Range(min(low, low * source.argument.shape[-1]), max(high, high * source.argument.shape[-1]), whole)
@@ -78,7 +89,7 @@ def _of_source(source: Source) -> Range:
 
 def _of_node(node: Expr, parts: Sequence[Range]) -> Range:
     if isinstance(node, Constant):
-        return _of_numbers(node.values)
+        return _of_numbers(node.extent)
     if isinstance(node, Take):
         return _of_source(node.source)
     if isinstance(node, Select):

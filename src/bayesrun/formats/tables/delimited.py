@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from bayesrun.errors import DataError
-from bayesrun.formats.cells import LARGEST_EXACT, MISSING_AMONG_NUMBERS
+from bayesrun.formats.cells import LARGEST_EXACT, MISSING_AMONG_NUMBERS, clean
 from bayesrun.formats.disk import empty_file, extension, is_compressed, read_rest, reading
 from bayesrun.formats.tables.arrays import memory_reader, texts_to_arrow, to_floats, to_numpy
 from bayesrun.formats.tables.footer import last_filled, may_hold_totals, without_totals
@@ -144,7 +144,7 @@ class _DelimitedStore(FileStore):
             try:
                 options = self._options(self._types, threads=True, newlines_in_values=b'"' in self._head)
                 rows = arrow_csv.read_csv(self._open(), **options)
-                ends_well = any(column[-1].is_valid and str(column[-1].as_py()).strip() for column in rows.columns)
+                ends_well = any(column[-1].is_valid and clean(str(column[-1].as_py())) for column in rows.columns)
                 self._typed = rows if ends_well and not _has_line_break(rows) else self.whole()
             except (pa.ArrowException, OSError, IndexError):
                 self._typed = self.whole()
