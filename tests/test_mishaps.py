@@ -10,13 +10,14 @@ from commands import ROOT, command, process
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses signals, /dev/full and caps on resources")
 SPRINKLER = ROOT / "examples" / "sprinkler.bayes"
-SAMPLED = "prior x ~ Flat(); potential -x^4; query E(x) with method = nuts, draws = 2e7"
+SAMPLED = "prior x ~ Flat(); potential -x^4; query E(x) with method = nuts, draws = 5e7"
 WRITINGS = [
     ["-q", "sample(500)", "--output", "out.csv"],
     ["-q", "sample(500)", "--output", "out.parquet"],
     ["--save", "out.xdsl"],
     ["--save", "out.bif.gz"],
     ["--draws", "out.nc"],
+    ["--report", "out.html"],
 ]
 # Ctrl-C comes when the folder named first has been at work for a moment.
 INTERRUPT_INSIDE = """
@@ -83,6 +84,21 @@ def test_ctrl_c_ends_long_work(tmp_path, stage):
     done = process(stage, "-", *output, cwd=tmp_path, input=text, before=INTERRUPT_INSIDE, env=os.environ | cache)
     assert (done.returncode, done.stdout, done.stderr) == (130, "", "interrupted\n")
     assert [path.read_text() for path in tmp_path.glob("*out.csv")] == ["before"]
+
+
+@pytest.mark.parametrize("handling", ["pass", "raise ImportError"])
+def test_ctrl_c_gets_past_a_library_that_catches_it(handling):
+    library = f"""
+import signal, bayesrun.syntax.parser as parser
+def read(*arguments, read=parser.read):
+    parser.read = read
+    try: signal.raise_signal(2)
+    except KeyboardInterrupt: {handling}
+    return read(*arguments)
+parser.read = read
+"""
+    done = process("-", input=SAMPLED, before=library)
+    assert (done.returncode, done.stdout, done.stderr) == (130, "", "interrupted\n")
 
 
 def test_a_fault_late_in_the_rows_leaves_the_earlier_file(tmp_path):

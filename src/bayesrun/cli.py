@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from bayesrun import __version__
 from bayesrun.errors import BayesError, DataError, WithheldError, did_you_mean
-from bayesrun.limits import Budget, memory_size
+from bayesrun.limits import Budget, interruptible, memory_size
 
 if TYPE_CHECKING:
     from bayesrun.backends.trace import Trace
@@ -87,35 +87,12 @@ def _parser() -> _Parser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = _parser()
-    options = parser.parse_intermixed_args(arguments)
-    if options.compare != bool(options.rivals):
-        parser.error("--compare needs two files or more" if options.compare else "only --compare takes several files")
-    if options.compare and (options.query or options.output or options.save or options.draws):
-        parser.error("--compare cannot go with --query, --output, --save or --draws")
-    if options.report and (options.check or options.plan):
-        parser.error("--report cannot go with --check or --plan, which give no answers")
-    # Work is spread by our own threads, and starting BLAS's takes longer than most runs.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
-        from bayesrun.output.report import JsonReport, TextReport
-
-        report = JsonReport() if options.json else TextReport()
-        try:
-            settings = _settings(options, report)
-        except BayesError as error:
-            parser.exit(USAGE, f"bayesrun: {error}\n")
-        with report:
+        with interruptible():
             try:
-                if options.cluster is not None:
-                    from bayesrun.cluster.connection import with_cluster
-
-                    settings = settings._replace(budget=with_cluster(settings.budget, options.cluster))
-                with settings.budget.in_force():
-                    (_with_page if options.report else _work)(options, settings, report)
-            except BayesError as error:
-                report.fault(error)
-        sys.stdout.flush()
+                return _command(arguments)
+            finally:
+                sys.stdout.flush()
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return INTERRUPTED
@@ -126,6 +103,36 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return CLOSED_PIPE
         print(f"bayesrun: {error}", file=sys.stderr)
         return FAULT
+
+
+def _command(arguments: Sequence[str] | None) -> int:
+    parser = _parser()
+    options = parser.parse_intermixed_args(arguments)
+    if options.compare != bool(options.rivals):
+        parser.error("--compare needs two files or more" if options.compare else "only --compare takes several files")
+    if options.compare and (options.query or options.output or options.save or options.draws):
+        parser.error("--compare cannot go with --query, --output, --save or --draws")
+    if options.report and (options.check or options.plan):
+        parser.error("--report cannot go with --check or --plan, which give no answers")
+    # Work is spread by our own threads, and starting BLAS's takes longer than most runs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from bayesrun.output.report import JsonReport, TextReport
+
+    report = JsonReport() if options.json else TextReport()
+    try:
+        settings = _settings(options, report)
+    except BayesError as error:
+        parser.exit(USAGE, f"bayesrun: {error}\n")
+    with report:
+        try:
+            if options.cluster is not None:
+                from bayesrun.cluster.connection import with_cluster
+
+                settings = settings._replace(budget=with_cluster(settings.budget, options.cluster))
+            with settings.budget.in_force():
+                (_with_page if options.report else _work)(options, settings, report)
+        except BayesError as error:
+            report.fault(error)
     if all(isinstance(fault, WithheldError) for fault in report.faults):
         return WITHHELD if report.faults else ANSWERED
     return FAULT

@@ -6,6 +6,7 @@ import gc
 import math
 import os
 import re
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +17,8 @@ from bayesrun.errors import LimitError, Span
 
 if TYPE_CHECKING:
     from bayesrun.cluster.dispatch import Cluster
+
+_SECONDS_TO_STOP = 2
 
 
 def available_memory() -> int:
@@ -62,6 +65,38 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_running:
             gc.enable()
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Ctrl-C ends the block with KeyboardInterrupt, even where a library drops that or turns it into another error."""
+    import signal
+    import threading
+
+    if (
+        threading.current_thread() is not threading.main_thread()
+        or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+    ):
+        yield
+        return
+    reminders: list[threading.Timer] = []
+
+    def pressed(*_: object) -> None:
+        reminders.append(threading.Timer(_SECONDS_TO_STOP, signal.raise_signal, [signal.SIGINT]))
+        reminders[-1].start()
+        raise KeyboardInterrupt
+
+    hook, sys.unraisablehook = sys.unraisablehook, lambda dropped: None if reminders else hook(dropped)
+    signal.signal(signal.SIGINT, pressed)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.unraisablehook = hook
+        for reminder in reminders:
+            reminder.cancel()
+        if reminders:
+            raise KeyboardInterrupt
 
 
 class Budget(NamedTuple):

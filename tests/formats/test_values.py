@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from row_files import write_rows
 
+import bayesrun
 from bayesrun.errors import BayesError, DataError
 from bayesrun.formats.files import read_data
 from bayesrun.formats.tables import parquet
@@ -141,3 +142,19 @@ def test_json(tmp_path):
         (tmp_path / "d.json").write_text(text)
         with pytest.raises(BayesError, match=words):
             read_data(tmp_path / "d.json")
+
+
+def test_the_lists_of_a_dict_are_a_table_of_cases():
+    cases = {"N": 4, "A": ["x", "y", "x", "x"], "B": [True, False, None, True]}
+    text = "data d; learn nodes, tables from d with prior = none; query P(A = x); query log_evidence() given each d"
+    share, each = bayesrun.loads(text, {"d": cases}).run()
+    assert share.value == pytest.approx(3 / 4)
+    assert np.exp(each.value) == pytest.approx([1 / 2, 1 / 12, 3 / 4, 1 / 2], rel=1e-3)
+    with pytest.raises(DataError, match="differ in length"):
+        bayesrun.loads(text, {"d": {**cases, "B": [1]}})
+
+
+@pytest.mark.parametrize("use", ["learn nodes, tables from d", "prior a[g in levels(d.g)] ~ Normal(0, sd = 1)"])
+def test_numbers_that_one_cell_made_text_are_noted(use):
+    model = bayesrun.loads(f"data d; {use}", {"d": [{"g": cell} for cell in ("1", "2", "2", "2x")]})
+    assert any("read as text, since `2x` in column `g`, row 4" in note for note in model.notes)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+
+from bayesrun.formats.cells import LARGEST_EXACT
 
 
 def _bits(buffer: Any, array: Any) -> NDArray[np.bool_]:
@@ -72,10 +74,19 @@ def is_number(kind: Any) -> bool:
     return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
 
 
-def to_floats(column: Any) -> NDArray[np.float64]:
-    """A chunked column of numbers or truth values as one new array, NaN where missing."""
-    whole = np.frombuffer(pa.allocate_buffer(8 * len(column)), np.float64)  # Arrow's pool has pages ready to reuse
-    return np.concatenate([np.empty(0), *(to_numpy(chunk, np.nan) for chunk in column.chunks)], out=whole)
+def to_floats(chunks: Iterable[Any], length: int) -> NDArray[np.float64] | None:
+    """Numbers or truth values as one new array, NaN where missing. None if a whole number would be rounded."""
+    values, end = np.frombuffer(pa.allocate_buffer(8 * length), np.float64), 0  # Arrow's pool has pages ready to reuse
+    for chunk in chunks:
+        part, end = values[end : end + len(chunk)], end + len(chunk)
+        part[:] = to_numpy(chunk, np.nan)
+        if pa.types.is_integer(chunk.type) and is_too_long(part):
+            return None
+    return values[:end]
+
+
+def is_too_long(values: NDArray[Any]) -> bool:
+    return bool(max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) >= LARGEST_EXACT)
 
 
 def encode(column: Any) -> tuple[list[str], NDArray[np.int32]]:

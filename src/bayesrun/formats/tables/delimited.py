@@ -8,7 +8,7 @@ import io
 import re
 import zlib
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice, product
 from pathlib import Path
@@ -21,10 +21,10 @@ import pyarrow.csv as arrow_csv
 from bayesrun.errors import DataError
 from bayesrun.formats.cells import LARGEST_EXACT, MISSING_AMONG_NUMBERS, clean
 from bayesrun.formats.disk import empty_file, extension, is_compressed, read_rest, reading
-from bayesrun.formats.tables.arrays import memory_reader, texts_to_arrow, to_floats, to_numpy
+from bayesrun.formats.tables.arrays import is_too_long, memory_reader, texts_to_arrow, to_numpy
 from bayesrun.formats.tables.footer import last_filled, may_hold_totals, without_totals
 from bayesrun.formats.tables.layout import Layout, find_layout
-from bayesrun.formats.tables.table import FileStore, Store, Table, batch_rows, largest
+from bayesrun.formats.tables.table import FileStore, Store, Table, batch_rows
 from bayesrun.limits import current_budget
 from bayesrun.model.labels import as_number
 
@@ -106,11 +106,13 @@ class _DelimitedStore(FileStore):
             hint = "`given each` reads a table in parts; for anything else, raise the limit with --max-memory"
             current_budget().require(rows * len(self._names) / 2, f"the whole of `{self._shown}`", hint=hint)
 
-    def typed(self, position: int) -> Any:
+    def chunks(self, position: int) -> tuple[Any, Iterable[Any]]:
         column = self._typed_rows().column(position)
         if column.type == _ENCODED and self._layout.mark in (None, ".") and self._types[position] == pa.float64():
             column = _as_numbers(column)
-        return self.given(position) if column.type == pa.float64() and _may_be_rounded(column) else column
+        if column.type == pa.float64() and _may_be_rounded(column):
+            column = self.given(position)
+        return column.type, column.chunks
 
     def given(self, position: int) -> Any:
         rows = self.whole() if self._types[position] == pa.float64() else self._typed_rows()
@@ -241,8 +243,8 @@ def _cheapest_type(sample: Sequence[str], layout: Layout) -> Any:
 
 def _may_be_rounded(column: Any) -> bool:
     """Whether a column that starts with whole numbers goes on to one with too many digits."""
-    starts_whole = not np.nan_to_num(np.modf(to_floats(column[:1000]))[0]).any()
-    return starts_whole and any(largest(to_numpy(chunk, 0)) >= LARGEST_EXACT for chunk in column.chunks)
+    starts_whole = not np.nan_to_num(np.modf(to_numpy(column[:1000].combine_chunks(), 0))[0]).any()
+    return starts_whole and any(is_too_long(to_numpy(chunk, 0)) for chunk in column.chunks)
 
 
 def _as_numbers(column: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
@@ -22,6 +22,7 @@ from bayesrun.formats.tables.table import FileStore, Store, Table, batch_rows
 from bayesrun.limits import current_budget
 
 _READ_AT_ONCE = 1 << 20  # Cells. A small file is not needed again once its model is loaded.
+_CACHED_ROWS = 1 << 17  # So many numbers are converted while they are still in the processor's cache.
 
 
 def read_parquet(path: Path) -> Table:
@@ -109,6 +110,21 @@ class _ParquetStore(FileStore):
         name = self._names[position]
         with _opened(self.path) as file:
             return self._conformed(file.read([name]), [name]).column(name)
+
+    def chunks(self, position: int) -> tuple[Any, Iterable[Any]]:
+        def read(name: str) -> Iterator[Any]:
+            left = len(self)
+            with _opened(self.path) as file:
+                for batch in file.iter_batches(_CACHED_ROWS, self._groups, [name], use_threads=False):
+                    if (left := left - len(batch)) >= 0:
+                        yield batch.column(name)
+                if left:
+                    raise ValueError(f"its column `{name}` does not have the stated number of rows")
+
+        if self._schema is not None:
+            return super().chunks(position)
+        with _opened(self.path) as file:
+            return file.schema_arrow.field(position).type, read(self._names[position])
 
     def sections(self) -> Iterator[Store]:
         """Runs of row groups, each as long as a batch at least."""

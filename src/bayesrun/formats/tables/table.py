@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from itertools import starmap
 from pathlib import Path
@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from bayesrun.errors import DataError, did_you_mean, listing
-from bayesrun.formats.cells import LARGEST_EXACT, Mark, Place, clean, interpret, match_cells
+from bayesrun.formats.cells import Mark, Place, clean, interpret, match_cells
 from bayesrun.formats.tables.arrays import encode, is_number, numbers_to_arrow, to_floats
 from bayesrun.limits import current_budget
 from bayesrun.model.inputs import Cells, DataTable
@@ -41,9 +41,10 @@ class Store:
     def given(self, position: int) -> Any:
         return self.whole().column(position)
 
-    def typed(self, position: int) -> Any:
-        """As `given`, except that text which is all plain numbers may come as numbers."""
-        return self.given(position)
+    def chunks(self, position: int) -> tuple[Any, Iterable[Any]]:
+        """A column's type and its arrays, read as they are taken. Text that is all plain numbers may be numbers."""
+        column = self.given(position)
+        return column.type, column.chunks
 
     def parts(self) -> Iterator[Any]:
         rows = self.whole()
@@ -118,14 +119,10 @@ class Table(DataTable):
 
     def _convert(self, name: str) -> Cells:
         current_budget().require(len(self), f"column `{name}` of {self.name}")
-        column = self._store.typed(self._position(name))
-        if pa.types.is_boolean(column.type):
-            return Cells(to_floats(column), "truth")
-        if is_number(column.type):
-            values = to_floats(column)
-            if pa.types.is_floating(column.type) or largest(values) < LARGEST_EXACT:
-                return Cells(values)
-        distinct, codes = self._encode(name, column)
+        kind, chunks = self._store.chunks(position := self._position(name))
+        if (is_number(kind) or kind == pa.bool_()) and (values := to_floats(chunks, len(self))) is not None:
+            return Cells(values, "number" if is_number(kind) else "truth")
+        distinct, codes = self._encode(name, self._store.given(position))
         cells = interpret(distinct, codes, self._cell_place(name), self._mark)
         if len(self.header) > 1 and name in cells.texts:
             self._refuse_repeated_header(np.flatnonzero(cells.values == cells.texts.index(name)))
@@ -154,6 +151,8 @@ class Table(DataTable):
         except pa.ArrowException:
             message = f"column `{name}` of {self.name} holds {column.type}, not numbers, text or truth values"
             raise DataError(message) from None
+        except UnicodeDecodeError:
+            raise DataError(f"column `{name}` of {self.name} is not UTF-8 text", hint="it may be damaged") from None
 
     def _position(self, name: str) -> int:
         if name not in self._positions:
@@ -200,7 +199,3 @@ class Table(DataTable):
 
     def to_arrow(self) -> Any:
         return self._store.whole().select(list(self._positions.values())).rename_columns(self.columns)
-
-
-def largest(values: NDArray[np.float64]) -> float:
-    return float(max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)))
