@@ -176,7 +176,9 @@ def table_question(
         return Result(value, method, "table" if states else "numbers", errors, notes, (names, len(outer)))
 
     def for_rows(context: Context, columns: Sequence[Element]) -> RowAnswers | None:
-        score = context.on_network(lambda network: network.scorer([x.expr for x in arrays], sizes, columns, False))
+        from bayesrun.queries.scorers import table_scorer
+
+        score = table_scorer(context, [x.expr for x in arrays], sizes, columns)
         return (
             None if score is None else RowAnswers(partial(conditional.of_rows, score), lambda row: nested(row, states))
         )

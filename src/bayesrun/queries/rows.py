@@ -108,8 +108,14 @@ class EachRow:
                 states = part.states(column, variable.outcomes)
                 cases[:, slot] = np.where(states < 0, np.nan, states + variable.lowest)
             else:
-                cases[:, slot] = _findings(from_cells(part.column(column)), column, variable)
+                cases[:, slot] = measurements(part, column)
         return cases
+
+
+def measurements(part: DataTable, column: str) -> Floats:
+    numbers = numeric(from_cells(part.column(column))).known()
+    assert numbers is not None
+    return numbers
 
 
 def _findings(value: Value, column: str, variable: RandomVariable) -> Floats:

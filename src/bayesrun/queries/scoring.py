@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,21 +17,19 @@ from bayesrun.limits import Budget
 from bayesrun.model.conditions import Conditions
 from bayesrun.model.inputs import DataTable
 from bayesrun.model.variables import Element
-from bayesrun.native.kernels import Ints32
 from bayesrun.native.tasks import Watch, spread
 from bayesrun.planner.planner import Planner
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import MONTE_CARLO, Settings
 from bayesrun.queries.packed import plain
 from bayesrun.queries.question import Context, Question, Result, RowAnswers, least_exact
+from bayesrun.queries.rows import EachRow, measurements
 from bayesrun.queries.sinks import Rows
-
-if TYPE_CHECKING:
-    from bayesrun.queries.rows import EachRow
 
 _FEW_ROWS = 1000  # side by side, not worth handing to another thread
 _TASKS_IN_A_BATCH, _MOST_ROWS_IN_A_TASK = 64, 500
 _MOST_REMEMBERED = 100_000
+_ANSWER = "answer"  # the heading where a question has none of its own
 
 
 class _Run:
@@ -59,32 +57,35 @@ class _Run:
 
 
 class _Scorer(NamedTuple):
-    """All that a task needs of the model. `states` are those of each column of evidence."""
+    """All that a task needs of the model. `states` are those of each column of evidence that has any."""
 
-    score: Callable[[Ints32], Floats]
-    states: Mapping[str, Sequence[str]]
+    score: Callable[[np.ndarray], Floats]
+    states: Mapping[str, Sequence[str] | None]
     headings: Sequence[str]
     pack: Callable[[int, Iterable[Rows]], Any] | None
 
 
 class _Section(NamedTuple):
-    """`added` has the states in the columns that `let` made."""
+    """`added` has the cells of the columns that `let` made."""
 
     number: int
     table: DataTable
-    added: Mapping[str, Ints32]
+    added: Mapping[str, Floats]
 
 
 def _score(scorer: _Scorer, section: _Section, watch: Watch) -> tuple[Any, np.ndarray]:
     """What the sink packs, or else the answers, and which rows are impossible."""
     failed: list[np.ndarray] = []
+    kind = np.int32 if all(scorer.states.values()) else np.float64
 
     def batches() -> Iterator[tuple[DataTable, Floats]]:
         for part in section.table.batches():
-            start, cases = sum(map(len, failed)), np.empty((len(scorer.states), len(part)), np.int32)
+            start, cases = sum(map(len, failed)), np.empty((len(scorer.states), len(part)), kind)
             for cells, (column, states) in zip(cases, scorer.states.items(), strict=True):
-                added = section.added.get(column)
-                cells[:] = part.states(column, states) if added is None else added[start : start + len(part)]
+                if column in section.added:
+                    cells[:] = section.added[column][start : start + len(part)]
+                else:
+                    cells[:] = part.states(column, states) if states else measurements(part, column)
             answers = scorer.score(cases.T)
             failed.append(np.isnan(answers).all(axis=1))
             yield part, answers
@@ -102,19 +103,20 @@ class Together(_Run):
 
     def result(self, answers: RowAnswers) -> Result:
         each, sink = self.each, self.context.sink
-        assert each.question.headings is not None
-        states = {column: variable.outcomes for column, (variable, _) in each.columns.items()}
-        scorer = _Scorer(answers.score, states, each.question.headings(), sink.pack if sink else None)
+        states = {column: own.outcomes if own.finite else None for column, (own, _) in each.columns.items()}
+        headings = each.question.headings() if each.question.headings else [_ANSWER]
+        scorer = _Scorer(answers.score, states, headings, sink.pack if sink else None)
+        methods = () if all(states.values()) else ("gaussian",)
         with closing(self._packed(scorer)) as packed:
             if sink is not None:
                 sink.take(packed)
-                return self._result(None)
+                return self._result(None, methods)
             values = []
             for numbers in packed:
                 failed = np.isnan(numbers).all(axis=1).tolist()
                 rows = plain(numbers) if np.isnan(numbers).any() else numbers.tolist()
                 values += [None if bad else answers.value(row) for row, bad in zip(rows, failed, strict=True)]
-        return self._result(values)
+        return self._result(values, methods)
 
     def _packed(self, scorer: _Scorer) -> Generator[Any, None, None]:
         begun: deque[DataTable] = deque()
@@ -130,7 +132,9 @@ class Together(_Run):
     def _sections(self, begun: deque[DataTable]) -> Iterator[_Section]:
         each, start = self.each, 0
         added = {
-            column: np.nan_to_num(each.added(column) - variable.lowest, nan=-1).astype(np.int32)
+            column: np.nan_to_num(each.added(column) - variable.lowest, nan=-1)
+            if variable.finite
+            else each.added(column)
             for column, (variable, _) in each.columns.items()
             if column not in each.table.columns
         }
@@ -259,7 +263,7 @@ def _entries(result: Result, question: Question) -> Iterator[tuple[str, Any]]:
     if question.headings is not None:
         return zip(question.headings(), (cell for _, cell in flattened(result.value, "")), strict=True)
     return (
-        (path or "answer", {"inf": math.inf, "-inf": -math.inf}.get(cell, cell))
+        (path or _ANSWER, {"inf": math.inf, "-inf": -math.inf}.get(cell, cell))
         for path, cell in flattened(result.value, "")
     )
 
@@ -270,6 +274,6 @@ def flattened(value: Any, path: str) -> Iterator[tuple[str, Any]]:
             yield from flattened(item, f"{path}.{key}" if path else key)
     elif isinstance(value, list):
         for at, item in enumerate(value, 1):
-            yield from flattened(item, f"{path or 'answer'}[{at}]")
+            yield from flattened(item, f"{path or _ANSWER}[{at}]")
     else:
         yield path, value

@@ -16,9 +16,10 @@ from bayesrun.algebra.operations import Floats
 from bayesrun.errors import InferenceError, ModelError, located
 from bayesrun.model.ranges import varies_continuously
 from bayesrun.model.values import Value, from_variable, in_states, numeric, state_numbers
+from bayesrun.model.variables import Element
 from bayesrun.model.written import arguments
 from bayesrun.posteriors.base import Estimate, Marginal, Posterior, combine
-from bayesrun.queries.question import Context, Question, Result, from_estimate, plain
+from bayesrun.queries.question import Context, Question, Result, RowAnswers, from_estimate, plain
 from bayesrun.queries.scope import QueryScope, is_random
 from bayesrun.syntax import nodes as ast
 
@@ -45,7 +46,14 @@ def _moment(compute: Callable[[Posterior, Array], Estimate]) -> Handler:
         def run(context: Context) -> Result:
             return from_estimate(_masked(context.ask(targets, lambda posterior, xs: compute(posterior, xs[0])), x))
 
-        return scope.finish(Question(run, x.shape, (x.array,)), [x.array], node.given)
+        def for_rows(context: Context, columns: Sequence[Element]) -> RowAnswers | None:
+            from bayesrun.queries.scorers import mean_scorer
+
+            score = mean_scorer(context, x.expr, columns)
+            return None if score is None else RowAnswers(score, lambda row: row[0])
+
+        one_mean = node.function == "E" and not x.dims
+        return scope.finish(Question(run, x.shape, (x.array,), for_rows if one_mean else None), [x.array], node.given)
 
     return handler
 

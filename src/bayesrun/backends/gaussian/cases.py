@@ -30,14 +30,16 @@ _MOST_CASES, _MOST_OPERATIONS = 1 << 16, 3e10
 
 
 class Cases(NamedTuple):
-    """The possible joint states of some discrete elements: their probabilities, solutions and values."""
+    """The possible joint states of some discrete elements: their probabilities, solutions, values and table cells."""
 
     weights: Floats
     solutions: Positions
     values: dict[Variable, Floats]
+    elements: Sequence[Element]
+    cells: Positions
 
 
-_ONE_CASE = Cases(np.ones(1), np.zeros(1, np.intp), {})
+_ONE_CASE = Cases(np.ones(1), np.zeros(1, np.intp), {}, (), np.zeros(1, np.intp))
 
 
 class Switched:
@@ -140,7 +142,7 @@ class Switched:
             return _ONE_CASE
         cells, weights, values = self._joint(elements)
         extra = math.prod(len(variable.outcomes) for variable, _ in elements[len(self._switches) :])
-        return Cases(weights, np.searchsorted(self._cells, cells // extra), values)
+        return Cases(weights, np.searchsorted(self._cells, cells // extra), values, elements, cells)
 
     def solutions_of(self, values: dict[Variable, Floats], count: int) -> Positions:
         """The solution for each of some draws of the discrete variables."""

@@ -5,22 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from bayesrun.algebra.arrays import element, flatten, stack
-from bayesrun.algebra.build import elements
+from bayesrun.algebra.build import ZERO, elements, take
 from bayesrun.algebra.evaluate import Values
 from bayesrun.algebra.graph import Apply, Array, Expr, Variable
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.chains.links import Clock
 from bayesrun.backends.gaussian.cases import Cases, Discrete, Switched
 from bayesrun.backends.gaussian.mixture import Normals, log_below, mixed, mixture_of
+from bayesrun.backends.gaussian.rows import HybridRows
 from bayesrun.backends.gaussian.sums import Linear, Sums
 from bayesrun.distributions.continuous import Normal
+from bayesrun.errors import Declined
 from bayesrun.model.laws import Law, Problem
-from bayesrun.model.variables import Element, RandomVariable
+from bayesrun.model.variables import Element, RandomVariable, finite_index
 from bayesrun.posteriors.base import Estimate, Form, Marginal, Posterior, Settings, combine
 from bayesrun.posteriors.rebindable import Rebindable
 
@@ -187,6 +190,31 @@ class GaussianPosterior(Rebindable):
             return None
         (mean,), (covariance,) = self._joint(whole, self._switched.cases([]))
         return Form("MultivariateNormal", {"mean": mean, "cov": covariance})
+
+    def for_rows(
+        self, indices: Sequence[Expr], sizes: Sequence[int], x: Expr, columns: Sequence[Element]
+    ) -> HybridRows:
+        """Gives a table over `indices`, or the mean of `x`, under further evidence on `columns`."""
+        continuous = np.array([not variable.finite for variable, _ in columns])
+        whole = stack([*(Array(take(*column)) for column in compress(columns, continuous)), Array(x)])
+        if not self._is_normal(whole.expr) or any(self._normals & index.sources for index in indices):
+            raise Declined("the question is neither discrete nor linear")
+        cases, discrete = self._switched.cases([x]), None
+        self._settings.budget.require(3 * len(cases.cells) * whole.shape[0] ** 2, "the columns' covariances")
+        own = [finite_index(place) for place in cases.elements]
+
+        def scorer(network: Posterior) -> Any:
+            from bayesrun.backends.factor_graph.posterior import NetworkPosterior
+
+            if not isinstance(network, NetworkPosterior):
+                raise Declined("its discrete part is not a plain network")
+            keys, counts = zip(*own, *zip(indices, sizes, strict=True), (ZERO, 1), strict=True)
+            return network.scorer(keys, counts, list(compress(columns, ~continuous)), False)
+
+        if indices or self._switched.rest.variables:
+            discrete = self._discrete(self._switched.rest, scorer)
+        count = math.prod(size for _, size in own)
+        return HybridRows(continuous, discrete, cases.cells, count, *self._joint(whole, cases)).checked()
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Values, str]:
         switched, values, method = self._switched, dict[Variable, Floats](), "forward"
