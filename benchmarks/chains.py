@@ -1,11 +1,13 @@
-"""Hidden Markov models beside hmmlearn (its scaling implementation), and state-space models beside statsmodels.
+"""Hidden Markov models beside hmmlearn's scaling implementation.
 
-    python benchmarks/chains.py [--long STEPS] [--tasks smoothing viterbi kalman mle]
+    python benchmarks/chains.py [--long STEPS] [--states 2 8 32] [--processor-time]
 
-Each time is the best of a few runs in a warm process, from data in NumPy arrays to the answer, so bayesrun's includes
-reading the model and making Python lists and dicts of the answer. The answers must agree. The largest model, and
-maximum likelihood, run on fewer steps, as the table shows, since statsmodels would need many gigabytes or
-minutes.
+Each time is the best of several calls in a warm process, from observations in a NumPy array to the answer in another.
+Calls take turns between different observations, and the answers must agree. Smoothing is `P(Z)` beside
+`predict_proba`, and Viterbi is `map(Z)` beside `predict`. hmmlearn's model is built before its clock starts. So is
+bayesrun's in the first comparison, which times `model.with_data(y=y).query(...).to_numpy()`. The second times `value`,
+which is a dict with an entry for each step, in place of the array; it is left out above ten million numbers. The third
+also reads and plans the model from its text on each call.
 """
 
 from __future__ import annotations
@@ -14,189 +16,118 @@ import argparse
 import subprocess
 import sys
 import time
-import warnings
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
-from scipy.signal import lfilter
 
 import bayesrun
 
-TASKS = ("smoothing", "viterbi", "kalman", "mle")
-SECONDS_PER_ENTRY = 1.5
-
-HMM = """
-data y; data move; data level
-let T = length(y)
-let K = length(level)
-node Z[1] ~ Categorical(ones(K) / K)
-node Z[t in 2..T] ~ Categorical(move[Z[t - 1], *])
-likelihood y ~ Normal(level[Z], sd = 1)
+SECONDS_PER_ENTRY, MOST_IN_DICTS, SYMBOLS = 0.25, 10_000_000, 20
+CHAIN = """
+data y; data move; data emit
+node Z[1] ~ Categorical(ones(size(move, 1)) / size(move, 1))
+node Z[t in 2..length(y)] ~ Categorical(move[Z[t - 1], *])
 """
-LEVEL = """
-data y
-node x[1] ~ Normal(0, sd = 10)
-node x[t in 2..length(y)] ~ Normal(x[t - 1], var = q)
-likelihood y ~ Normal(x, var = r)
-"""
-VECTOR = """
-data y; data A; data C
-let D = size(A, 1)
-node x[1, *] ~ MultivariateNormal(zeros(D), cov = 100 * identity(D))
-node x[t in 2..length(y), *] ~ MultivariateNormal(A @ x[t - 1], cov = q * identity(D))
-likelihood y[t in 1..length(y)] ~ Normal(dot(C, x[t]), var = r)
-"""
-KNOWN, UNKNOWN = "let q = 0.5\nlet r = 1", "prior q, r ~ Exponential(rate = 1)"
+MODELS = {
+    "Gaussian": CHAIN + "likelihood y ~ Normal(emit[Z], sd = 1)",
+    "categorical": CHAIN + "likelihood y[t in 1..length(y)] ~ Categorical(emit[Z[t], *])",
+}
 MEMORY = f"""
-import resource, numpy, bayesrun
-data = dict(y=numpy.sin(numpy.arange(%d) / 7), move=[[0.95, 0.05], [0.1, 0.9]], level=[-1, 1])
-bayesrun.loads({HMM!r}, data).query("P(Z[1] = 1)")
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+import numpy, bayesrun
+data = dict(y=numpy.sin(numpy.arange(%d) / 7), move=[[0.95, 0.05], [0.1, 0.9]], emit=[-1, 1])
+assert bayesrun.loads({MODELS["Gaussian"]!r}, data).query("P(Z)").to_numpy().shape == (len(data["y"]), 2)
+print(next(int(line.split()[1]) // 1024 for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
+HEADER = """| task | emissions | states | steps | hmmlearn | new observations | as dicts | from text |
+| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: |"""
 
 
-class Case(NamedTuple):
-    task: str
-    model: str
-    steps: int
-    ours: Callable[[], Any]
-    theirs: Callable[[], Any]
-    difference: Callable[[Any, Any], float]
-    tolerance: float = 1e-6
+def best_time(run: Callable[[Any], Any], inputs: Sequence[Any], clock: Callable[[], float], least: int) -> float:
+    times: list[float] = []
+    while len(times) < least or (sum(times) < SECONDS_PER_ENTRY and len(times) < 500):
+        start = clock()
+        run(inputs[len(times) % len(inputs)])
+        times.append(clock() - start)
+    return 1e3 * min(times)
 
 
-def largest_gap(ours: Any, theirs: Any) -> float:
-    return float(np.abs(np.reshape(ours, np.shape(theirs)) - theirs).max())
-
-
-def hidden_markov(steps: int, states: int) -> Iterator[Case]:
-    from hmmlearn.hmm import GaussianHMM
-
-    rng, level = np.random.default_rng(0), np.arange(float(states))
-    move = 0.8 * np.eye(states) + 0.2 * rng.dirichlet(np.ones(states), states)
-    y = np.repeat(rng.integers(states, size=steps), 5)[:steps] + rng.normal(size=steps)
-
-    def peer() -> GaussianHMM:
-        model = GaussianHMM(states, implementation="scaling")
-        model.startprob_, model.transmat_ = np.full(states, 1 / states), move
-        model.means_, model.covars_ = level[:, None], np.ones((states, 1))
-        return model
-
-    def ask(query: str) -> Any:
-        return bayesrun.loads(HMM, {"y": y, "move": move, "level": level}).query(query).value
-
-    name = f"{states} states"
-    yield Case(
-        "smoothing", name, steps, lambda: ask("E(Z == 1)"), lambda: peer().predict_proba(y[:, None])[:, 0], largest_gap
-    )
-    yield Case(
-        "viterbi",
-        name,
-        steps,
-        lambda: ask("map(Z)"),
-        lambda: peer().predict(y[:, None]) + 1,
-        lambda ours, theirs: largest_gap(list(map(int, ours["assignment"].values())), theirs),
-    )
-
-
-def state_space(steps: int, size: int, task: str) -> Case:
-    from statsmodels.tsa.statespace.mlemodel import MLEModel
+def problem(emissions: str, states: int, steps: int) -> tuple[dict[str, Any], Any, list[np.ndarray]]:
+    """The parameters, the peer's model, and three sets of observations. Symbols count from 1."""
+    from hmmlearn.hmm import CategoricalHMM, GaussianHMM
 
     rng = np.random.default_rng(0)
-    move = np.ones((1, 1)) if size == 1 else 0.9 * np.linalg.qr(rng.normal(size=(size, size)))[0]
-    read = np.ones(1) if size == 1 else rng.normal(size=size) / size**0.5
-    roots, axes = np.linalg.eig(move)
-    shocks = np.linalg.solve(axes, rng.normal(0, 0.5**0.5, (size, steps)))
-    y = (read @ axes @ [lfilter([1], [1, -root], own) for root, own in zip(roots, shocks, strict=True)]).real
-    y = y + rng.normal(size=steps)
-
-    class Peer(MLEModel):
-        start_params = np.ones(2)
-
-        def __init__(self) -> None:
-            super().__init__(y, k_states=size)
-            self["design"], self["transition"], self["selection"] = read[None], move, np.eye(size)
-            self.initialize_known(np.zeros(size), 100 * np.eye(size))
-
-        def transform_params(self, free: Any) -> Any:
-            return free**2
-
-        def untransform_params(self, variances: Any) -> Any:
-            return variances**0.5
-
-        def update(self, params: Any, **options: Any) -> None:
-            q, r = super().update(params, **options)
-            self["state_cov"], self["obs_cov"] = q * np.eye(size), [[r]]
-
-    def model(variances: str) -> bayesrun.Model:
-        if size == 1:
-            return bayesrun.loads(LEVEL + variances, {"y": y})
-        return bayesrun.loads(VECTOR + variances, {"y": y, "A": move, "C": read})
-
-    def smooth() -> Any:
-        own = model(KNOWN)
-        return own.query("E(x)").value, own.query("Var(x)").value
-
-    def peer_smooth() -> Any:
-        peer = Peer()
-        peer.update([0.5, 1.0])
-        found = peer.ssm.smooth(smoother_output=3)  # the states and their covariances only
-        return found.smoothed_state.T, np.diagonal(found.smoothed_state_cov)
-
-    name = "local level" if size == 1 else f"{size} dimensions"
-    if task == "kalman":
-        return Case(task, name, steps, smooth, peer_smooth, largest_gap)
-    return Case(
-        task,
-        name,
-        steps,
-        lambda: list(model(UNKNOWN).query("mle()").value.values()),
-        lambda: Peer().fit(disp=False, return_params=True),
-        largest_gap,
-        2e-3,
-    )
+    move = 0.8 * np.eye(states) + 0.2 * rng.dirichlet(np.ones(states), states)
+    hidden = np.repeat(rng.integers(states, size=(3, steps // 5 + 1)), 5, axis=1)[:, :steps]
+    if emissions == "Gaussian":
+        peer, emit = GaussianHMM(states, implementation="scaling"), np.arange(float(states))
+        peer.means_, peer.covars_ = emit[:, None], np.ones((states, 1))
+        observations = hidden + rng.normal(size=hidden.shape)
+    else:
+        peer, emit = CategoricalHMM(states, implementation="scaling"), rng.dirichlet(np.ones(SYMBOLS), states)
+        peer.emissionprob_ = emit
+        observations = 1 + np.take_along_axis(rng.choice(SYMBOLS, (3, steps + states)), np.arange(steps) + hidden, 1)
+    peer.startprob_, peer.transmat_ = np.full(states, 1 / states), move
+    return {"move": move, "emit": emit}, peer, list(observations)
 
 
-def cases(long: int) -> Iterator[Case]:
-    for steps, states in (1000, 2), (1000, 32), (long, 2), (long, 32):
-        yield from hidden_markov(steps, states)
-    for steps, size in (1000, 1), (1000, 10), (long, 1), (long // 10, 10):
-        yield state_space(steps, size, "kalman")
-    for steps, size in (1000, 1), (1000, 10), (long // 10, 1), (long // 100, 10):
-        yield state_space(steps, size, "mle")
+def log_weight(peer: Any, y: np.ndarray, path: np.ndarray) -> float:
+    """Paths are compared by this, since several can be equally likely."""
+    seen = np.log(peer.emissionprob_[path, y[:, 0]]) if y.dtype.kind == "i" else -((y - peer.means_[path]) ** 2) / 2
+    return float(np.log(peer.transmat_[path[:-1], path[1:]]).sum() + seen.sum())
 
 
-def best_time(run: Callable[[], Any]) -> tuple[float, Any]:
-    """A first run that is slow may have waited for a compiler, so there are at least two."""
-    times: list[float] = []
-    while len(times) < 2 or (sum(times) < SECONDS_PER_ENTRY and len(times) < 10):
-        answer, start = None, time.perf_counter()
-        answer = run()
-        times.append(time.perf_counter() - start)
-    return min(times), answer
+def rows(emissions: str, states: int, steps: int, clock: Callable[[], float]) -> Iterator[str]:
+    parameters, peer, ys = problem(emissions, states, steps)
+    columns = [(y - (emissions == "categorical"))[:, None] for y in ys]
+    model = bayesrun.loads(MODELS[emissions], {"y": ys[0], **parameters})
+    least = 2 if states * steps < MOST_IN_DICTS else 1
+    for task, query, theirs in ("smoothing", "P(Z)", peer.predict_proba), ("Viterbi", "map(Z)", peer.predict):
+
+        def ask(y: np.ndarray, query: str = query) -> bayesrun.Answer:
+            return model.with_data(y=y).query(query)
+
+        def from_text(y: np.ndarray, query: str = query) -> np.ndarray:
+            return bayesrun.loads(MODELS[emissions], {"y": y, **parameters}).query(query).to_numpy()
+
+        ask(ys[1])  # the first call makes the plan
+        found, expected = ask(ys[2]).to_numpy(), theirs(columns[2])
+        if task == "Viterbi":
+            found, expected = (log_weight(peer, columns[2], path) for path in (found, expected))
+        if not (gap := np.abs(found - expected).max()) < 1e-6:
+            raise SystemExit(f"{task}, {emissions}, {states} states: the answers differ by {gap:g}")
+        del found, expected
+        peers = best_time(theirs, columns, clock, least)
+        in_dicts = task == "Viterbi" or states * steps <= MOST_IN_DICTS
+        times = (
+            best_time(lambda y: ask(y).to_numpy(), ys, clock, least),
+            best_time(lambda y: ask(y).value, ys, clock, 1) if in_dicts else None,
+            best_time(from_text, ys, clock, least),
+        )
+        cells = " | ".join(f"{figure(own)} = **{figure(peers / own, 2)}**" if own else "" for own in times)
+        yield f"| {task} | {emissions} | {states} | {steps:,} | {figure(peers)} | {cells} |"
+
+
+def figure(number: float, digits: int = 3) -> str:
+    return f"{number:,.0f}" if number >= 10**digits - 1 else f"{number:.{digits}g}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--long", type=int, default=1_000_000)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
+    parser.add_argument("--states", type=int, nargs="+", default=[2, 8, 32])
+    parser.add_argument("--processor-time", action="store_true", help="for a busy machine")
     options = parser.parse_args()
-    warnings.simplefilter("ignore")
-    if options.tasks == TASKS:
+    if sys.platform == "linux":
         for _ in range(2):  # the first may compile
             peak = subprocess.check_output([sys.executable, "-c", MEMORY % options.long], text=True)
         print(f"Peak memory of a process that smooths {options.long:,} steps of two states: {peak.strip()} MB\n")
-    for case in (*hidden_markov(100_000, 2), state_space(100_000, 1, "kalman")):
-        case.ours()  # so that the kernels are loaded, as in any process that goes on working
-    print("| task | model | steps | bayesrun (ms) | peer (ms) | speed-up |\n| --- | --- | ---: | ---: | ---: | ---: |")
-    for case in cases(options.long):
-        if case.task in options.tasks:
-            (ours, answer), (theirs, expected) = best_time(case.ours), best_time(case.theirs)
-            if not (gap := case.difference(answer, expected)) <= case.tolerance:
-                raise SystemExit(f"{case.task}, {case.model}: the answers differ by {gap:g}")
-            figures = f"{1e3 * ours:,.1f} | {1e3 * theirs:,.1f} | {theirs / ours:.2f}"
-            print(f"| {case.task} | {case.model} | {case.steps:,} | {figures} |", flush=True)
+    print(f"Milliseconds, and **how many times faster** than hmmlearn.\n\n{HEADER}")
+    clock = time.process_time if options.processor_time else time.perf_counter
+    for steps in 1000, options.long:
+        for states in options.states:
+            for emissions in MODELS:
+                print(*rows(emissions, states, steps, clock), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bayesrun.errors import BayesError, listing, raise_all
 from bayesrun.evaluator import Evaluator
@@ -20,7 +20,12 @@ from bayesrun.posteriors.base import Settings
 from bayesrun.queries.answer import Answer, Answers
 from bayesrun.queries.evidence import conditions_from
 from bayesrun.queries.question import Context, Question
-from bayesrun.queries.statement import Query, with_options
+from bayesrun.queries.statement import Query, names_used, with_options
+
+if TYPE_CHECKING:
+    from bayesrun.model.rebinding import Rebinding
+    from bayesrun.native.tiering import Tiering
+    from bayesrun.planner.planner import Planner
 
 
 class Model:
@@ -70,14 +75,17 @@ class Model:
         budget = _on_cluster(budget, options.pop("cluster", None))
         return with_options(Settings(unchecked=bool(options.pop("unchecked", False)), budget=budget), options)
 
+    def _answering(self, text: str) -> tuple[Model, Planner | None]:
+        """The model that lowers a query, and any planner that stands in for its own."""
+        return self, None
+
     def query(self, text: str, given: Mapping[str, Any] | None = None, **options: Any) -> Answer:
         """Answer one query. `given` maps variables to their states or values; None and NaN are not observed."""
-        conditions = conditions_from(self._evaluator.model, given) if given is not None else NO_CONDITIONS
-        answer = self._evaluator.answer(self._query(text), self._with(options), conditions)
+        owner, planner = self._answering(text)
+        conditions = conditions_from(owner._evaluator.model, given) if given is not None else NO_CONDITIONS
+        answer = owner._evaluator.answer(owner._query(text), self._with(options), conditions, planner=planner)
         if answer.method in ("elimination", "junction_tree"):
-            from bayesrun.native.tiering import tiering
-
-            tiering.anticipate(0.1)  # a program that has asked once is likely to ask again
+            _tiering().anticipate(0.1)  # a program that has asked once is likely to ask again
         return answer
 
     def run(self, **options: Any) -> Answers:
@@ -121,9 +129,17 @@ class Model:
         return with_columns(rows, {name: np.concatenate([[], *(part[name] for part in parts)]) for name in headings})
 
     def with_data(self, **data: Any) -> Model:
-        """The same model with some of its `data` replaced."""
+        """The same model with some of its `data` replaced.
+
+        New values for what is only observed, in the same shape and with the same gaps, need no new plan.
+        """
+        return self._with_data(_converted(data), self._evaluator.rebinding)
+
+    def _with_data(self, data: Mapping[str, DataValue], before: Rebinding) -> Model:
+        if (rebinding := before.with_data(data)) is not None:
+            return _Rebound(self, rebinding)
         evaluator = self._evaluator
-        return Model(evaluator.declarations, {**evaluator.data, **_converted(data)}, evaluator.budget)  # type: ignore[dict-item]
+        return Model(evaluator.declarations, {**evaluator.data, **before.data, **data}, evaluator.budget)  # type: ignore[dict-item]
 
     def draws(self, **options: Any) -> Any:
         """Draws from the posterior, as an xarray DataTree that ArviZ opens."""
@@ -166,6 +182,44 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the network in the format that the extension names."""
         self._evaluator.save(path)
+
+
+class _Rebound(Model):
+    """Borrows the queries and plans of its `origin`, and is built from its declarations only for anything else."""
+
+    def __init__(self, origin: Model, rebinding: Rebinding) -> None:
+        self._origin, self._rebinding, self._settings = origin, rebinding, origin._settings
+        self._planner = origin._evaluator.planner.rebound(rebinding)
+
+    @cached_property
+    def _built(self) -> Model:
+        evaluator = self._origin._evaluator
+        return Model(evaluator.declarations, {**evaluator.data, **self._rebinding.data}, evaluator.budget)  # type: ignore[dict-item]
+
+    _evaluator = property(lambda self: self._built._evaluator)  # type: ignore[assignment]
+    _query = property(lambda self: self._built._query)  # type: ignore[assignment]
+
+    def _answering(self, text: str) -> tuple[Model, Planner | None]:
+        names = _names_used(text)
+        lends = names is not None and names.isdisjoint(self._rebinding.data)
+        return (self._origin, self._planner) if lends else (self._built, None)
+
+    def with_data(self, **data: Any) -> Model:
+        return self._origin._with_data(_converted(data), self._rebinding)
+
+
+@lru_cache(maxsize=2048)
+def _names_used(text: str) -> frozenset[str] | None:
+    from bayesrun.syntax.parser import parse_query
+
+    return names_used(parse_query(text, "<query>"))
+
+
+@cache
+def _tiering() -> Tiering:
+    from bayesrun.native.tiering import tiering
+
+    return tiering
 
 
 def _converted(data: Mapping[str, Any] | None) -> dict[str, DataValue]:

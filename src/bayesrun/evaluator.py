@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -27,6 +27,9 @@ from bayesrun.queries.scope import Meaning, QueryScope, Shared, is_random
 from bayesrun.queries.sinks import Sink
 from bayesrun.queries.statement import Query, lower_query
 from bayesrun.syntax import nodes as ast
+
+if TYPE_CHECKING:
+    from bayesrun.model.rebinding import Rebinding
 
 _EVERYTHING = Span(Source("<query>", "posterior()"), 0, 11)
 
@@ -71,6 +74,12 @@ class Evaluator:
         return self.lower(
             self.declarations.queries or [ast.Query(_EVERYTHING, None, ast.Call(_EVERYTHING, "posterior", ()))]
         )
+
+    @cached_property
+    def rebinding(self) -> Rebinding:
+        from bayesrun.model.rebinding import Rebinding
+
+        return Rebinding.of(self.model)
 
     def lower(self, nodes: Sequence[ast.Query]) -> list[Query]:
         """Each may use the names of those before it. All their faults are raised together."""
@@ -118,9 +127,11 @@ class Evaluator:
         given: Conditions = NO_CONDITIONS,
         trace: Trace | None = None,
         sink: Sink | None = None,
+        planner: Planner | None = None,
     ) -> Answer:
-        """With a trace that is for the plan only, the answer has no value."""
-        context = Context(self.planner, settings, Situation(given), trace, sink)
+        """With a trace that is for the plan only, the answer has no value. `planner` is one for other data."""
+        planner = planner or self.planner
+        context = Context(planner, settings, Situation(given), trace, sink)
         try:
             with settings.budget.in_force(), np.errstate(all="ignore"):
                 result = query.run(context)

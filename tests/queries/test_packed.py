@@ -24,7 +24,7 @@ def chain():
 @pytest.mark.parametrize("given", ["", " | Z[2] = 3, Z[600] = 1"])
 def test_tables_and_paths_equal_those_made_an_element_at_a_time(given, monkeypatch):
     tables, path = (chain().query(f"{name}(Z{given})") for name in ("P", "map"))
-    monkeypatch.setattr(runs, "_LONG", 1000)
+    monkeypatch.setattr(runs, "LONG", 1000)
     slow_tables, slow_path = (chain().query(f"{name}(Z{given})") for name in ("P", "map"))
     assert list(tables.value) == list(slow_tables.value)
     assert tables.value["Z[7]"] == pytest.approx(slow_tables.value["Z[7]"])

@@ -121,7 +121,10 @@ def to_cells(value: Any, name: str) -> Cells:
 
 
 def _has_long_numbers(values: NDArray[Any]) -> bool:
-    return bool((np.abs(values) >= LARGEST_EXACT).any())
+    return bool(
+        np.fmax.reduce(values, None, initial=0) >= LARGEST_EXACT
+        or np.fmin.reduce(values, None, initial=0) <= -LARGEST_EXACT
+    )
 
 
 def _flatten(value: Any, name: str) -> tuple[tuple[int, ...], Sequence[Any]]:

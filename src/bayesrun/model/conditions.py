@@ -20,13 +20,11 @@ from bayesrun.model.laws import Law
 from bayesrun.model.ranges import varies_continuously
 from bayesrun.model.regions import binds, region_of, unbound
 from bayesrun.model.scope import Scope
-from bayesrun.model.series import Series
+from bayesrun.model.series import LONG, Series
 from bayesrun.model.values import Value, counting, in_states, matched, numeric, shape_text
 from bayesrun.model.variables import Element, RandomVariable
 from bayesrun.model.written import arguments
 from bayesrun.syntax import nodes as ast
-
-_LONG = 1000
 
 
 class Event(NamedTuple):
@@ -257,7 +255,7 @@ def findings_of(target: Value, given: Value, name: str) -> Mapping[Element, floa
     target, given = _fitted(target, given)
     held = numeric(given).expr if target.states is None else in_states(given, target.states, name)
     numbers = evaluate(Array(where(target.mask, held, math.nan), target.dims), {}).ravel()
-    if len(numbers) > _LONG and not np.isinf(numbers).any() and (read := plain_read(target)):
+    if len(numbers) > LONG and not np.isinf(numbers).any() and (read := plain_read(target)):
         values = np.full(read[0].size, np.nan)
         values[read[1]] = numbers
         if np.array_equal(values[read[1]], numbers, equal_nan=True):

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from bayesrun.algebra.operations import Floats
+from bayesrun.model.inputs import Cells
+from bayesrun.model.labels import match_state, number_text
 from bayesrun.model.variables import Element, RandomVariable
+
+LONG = 100  # elements
+_MOST_CODES = 1 << 16
 
 
 class Series(Mapping[Element, float]):
@@ -62,3 +67,36 @@ class Series(Mapping[Element, float]):
         if not isinstance(other, Series) or self.arrays.keys() != other.arrays.keys():
             return False
         return all(np.array_equal(values, other.arrays[v], equal_nan=True) for v, values in self.arrays.items())
+
+
+def held_by(variable: RandomVariable, cells: Cells) -> Floats | None:
+    """What the elements of a long variable hold if they are seen to be some plain numbers or truth values.
+
+    This is the quick way. None leaves anything less plain, and any fault, to `findings_of`.
+    """
+    values = cells.values
+    if (
+        variable.size <= LONG
+        or cells.kind == "text"
+        or cells.labels
+        or cells.spellings
+        or values.shape != variable.shape
+    ):
+        return None
+    if not all(isinstance(labels, range) and labels.start == 1 for labels in variable.domain):
+        return None
+    values = values.ravel()
+    if variable.states is None:
+        return None if np.isinf(values).any() else values
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    if not 0 <= low <= high < _MOST_CODES or (np.floor(values) < values).any():
+        return None
+    held = _states_by_code(variable.states, cells.kind, int(high)).take(np.fmin(values, high + 1).astype(np.intp))
+    return None if (held < 0).any() else held
+
+
+@lru_cache(maxsize=64)
+def _states_by_code(states: tuple[str, ...], kind: str, highest: int) -> Floats:
+    """The state that each whole number means, or -1, and then NaN."""
+    texts = ("false", "true")[: highest + 1] if kind == "truth" else map(number_text, map(float, range(highest + 1)))
+    return np.array([*(-1 if (at := match_state(text, states)) is None else at for text in texts), np.nan])

@@ -90,6 +90,11 @@ class Unknown:
         owned = np.array([*random, False])[self.layout.owner]
         return None if owned.all() else np.flatnonzero(np.repeat(owned, self.variable.size // len(owned)))
 
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether its name stands for just the elements of its variable, all of them and as they are."""
+        return self.existing is None and isinstance(self.value.expr, Take) and self.value.states == self.variable.states
+
     @property
     def categories(self) -> tuple[str, ...] | None:
         """The labels of the values 1, 2, ..., where the probabilities of a Categorical have any."""

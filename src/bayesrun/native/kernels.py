@@ -77,6 +77,11 @@ def part(array: A, start: int, end: int) -> A:
     return cast(A, array[start:end])
 
 
+def local(like: tuple[int, ...]) -> Floats:
+    """Room for as many numbers as a tuple has. A kernel knows that length, and can keep them in registers."""
+    return cast(Floats, [0.0] * len(like))
+
+
 def stopped(flag: Ints) -> bool:
     """Whether another thread has set `flag[0]`. In a kernel, this read is never moved out of its loop."""
     return bool(flag[0])

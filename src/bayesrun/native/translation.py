@@ -10,13 +10,14 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.typing.templates import ConcreteTemplate, infer_global
 from numba.extending import lower_builtin, models, register_jitable, register_model, type_callable
 
 from bayesrun.native import lanes
-from bayesrun.native.kernels import HELPERS, RAISED, Kind, call_pointer, part, row, stopped
+from bayesrun.native.kernels import HELPERS, RAISED, Kind, call_pointer, local, part, row, stopped
 from bayesrun.native.machine import ENTRY
 
 
@@ -117,6 +118,13 @@ def _part(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return _view(context, builder, signature.args[0], array, start, builder.sub(end, start))
 
 
+def _local(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    size, array = len(signature.args[0]), context.make_array(signature.return_type)(context, builder)
+    data, step = cgutils.alloca_once(builder, ir.DoubleType(), size), context.get_constant(types.intp, 8)
+    context.populate_array(array, data=data, shape=[step.type(size)], strides=[step], itemsize=step, meminfo=None)
+    return array._getvalue()
+
+
 def _stopped(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     flag = builder.load_atomic(context.make_array(signature.args[0])(context, builder, arguments[0]).data, "acquire", 8)
     return builder.icmp_signed("!=", flag, flag.type(0))
@@ -128,6 +136,8 @@ type_callable(row)(lambda _: lambda array, index, size: array)
 lower_builtin(row, types.Array, types.Integer, types.Integer)(_row)
 type_callable(part)(lambda _: lambda array, start, end: array)
 lower_builtin(part, types.Array, types.Integer, types.Integer)(_part)
+type_callable(local)(lambda _: lambda like: types.float64[::1])
+lower_builtin(local, types.BaseTuple)(_local)
 type_callable(stopped)(lambda _: lambda flag: types.boolean)
 lower_builtin(stopped, types.Array)(_stopped)
 

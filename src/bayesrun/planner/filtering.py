@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from copy import copy
+from functools import cached_property
 
 import numpy as np
 
@@ -25,29 +26,51 @@ from bayesrun.posteriors.base import Settings
 
 
 class Filter(Planner):
-    """Answers for all times in one pass, or raises `Declined`. Then `until` gives the problem of any one time.
+    """Answers for all times in one pass, or raises `Declined`. Then `timing.until` gives the problem of one time."""
 
-    Time runs along the first index over which the variable depends on itself, and otherwise along its first.
-    """
+    def __init__(self, planner: Planner, situation: Situation, variable: RandomVariable) -> None:
+        super().__init__(planner._base, planner._rebinding, planner._plans)
+        self._posterior, self._situation, self._scope = None, situation, variable
+        self._variable = variable
+
+    @cached_property
+    def timing(self) -> Timing:
+        return Timing(self.model, self._situation, self._variable)
+
+    def _routes_for(self, problem: Problem, settings: Settings) -> Routes:
+        if self._variable not in problem.variables:
+            return super()._routes_for(problem, settings)
+        timing = self.timing
+        if self._situation.conditions.findings and (problem.potentials or problem.conditions):
+            raise Declined("the time of some evidence is not known")
+        reduction, latest = self._reduction(self._situation), {}
+        for law in problem.laws:
+            source, rows = reduction.origins.get(law, (law, slice(None)))
+            if law.observed and source in timing.rows:
+                latest[law] = timing.latest[timing.rows[source]][rows]
+        return Routes(problem, settings, Clock(self._variable, timing.times, latest))
+
+
+class Timing:
+    """Time runs along the first index over which the variable depends on itself, and otherwise along its first."""
 
     def __init__(self, model: Model, situation: Situation, variable: RandomVariable) -> None:
-        super().__init__(model)
-        self._posterior, self._situation, self._variable = None, situation, variable
+        self.model, self._situation, self._variable = model, situation, variable
         conditions = situation.conditions
         self._laws = [*model.laws, *(event.law for event in conditions.events if event.law)]
         self._graph = Dependencies(model.variables, _uncut(model.laws, conditions))
         self._potentials = [*model.potentials, *(factor.potential() for factor in model.factors)]
-        self._rows: dict[object, Positions] = {}
+        self.rows: dict[object, Positions] = {}
         for law in self._laws:
             self._add(law, law.plate, (*law.reads(), *reads(law.value.expr, law.plate)))
         for potential in self._potentials:
             self._add(potential.term, potential.plate, reads(potential.term, potential.plate))
         for event in conditions.events:
             self._add(event.test, Axis(1), reads(event.test))
-        self.times, self._latest = self._timed()
+        self.times, self.latest = self._timed()
 
     def _add(self, key: object, plate: Axis, found: Iterable[Read]) -> None:
-        self._rows[key] = rows = self._graph.graph.add(plate.size)
+        self.rows[key] = rows = self._graph.graph.add(plate.size)
         self._graph.connect(rows, found)
 
     def _timed(self) -> tuple[Positions, Positions]:
@@ -72,23 +95,11 @@ class Filter(Planner):
             raise ModelError(message, hint="let its index run forwards in time, or ask for `posterior`")
         return fallback
 
-    def _routes_for(self, problem: Problem, settings: Settings) -> Routes:
-        if self._variable not in problem.variables:
-            return super()._routes_for(problem, settings)
-        if self._situation.conditions.findings and (problem.potentials or problem.conditions):
-            raise Declined("the time of some evidence is not known")
-        reduction, latest = self._reduction(self._situation), {}
-        for law in problem.laws:
-            source, rows = reduction.origins.get(law, (law, slice(None)))
-            if law.observed and source in self._rows:
-                latest[law] = self._latest[self._rows[source]][rows]
-        return Routes(problem, settings, Clock(self._variable, self.times, latest))
-
     def until(self, time: int) -> tuple[Planner, Situation]:
         """The model and its conditions without whatever descends from a later time."""
 
         def early(key: object) -> Positions:
-            return np.flatnonzero(self._latest[self._rows[key]] <= time)
+            return np.flatnonzero(self.latest[self.rows[key]] <= time)
 
         def cut(law: Law) -> Law:
             return law if len(rows := early(law)) == law.plate.size else law.restrict(rows)
@@ -99,7 +110,7 @@ class Filter(Planner):
             return Potential(plate, substitute(potential.term, {potential.plate: index}), potential.span)
 
         def kept(element: Element) -> bool:
-            return bool(self._latest[self._graph.nodes(element[0])[element[1]]] <= time)
+            return bool(self.latest[self._graph.nodes(element[0])[element[1]]] <= time)
 
         model, conditions = copy(self.model), self._situation.conditions
         model.laws = [cut(law) for law in model.laws if len(early(law))]

@@ -14,17 +14,23 @@ from bayesrun.errors import Declined, Impossible
 from bayesrun.model.conditions import Conditions, finding_text
 from bayesrun.model.laws import Problem
 from bayesrun.model.model import Model
+from bayesrun.model.series import Series
 from bayesrun.model.variables import RandomVariable
+from bayesrun.planner.plans import Inputs, Plan, plan_of
+from bayesrun.planner.rewrites import Rewrites
 from bayesrun.planner.routes import ON_CHAINS, ON_NETWORKS, Routes, gaussian_method, is_long_chain, is_network, refusal
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import Estimate, Posterior, Settings, combine
+from bayesrun.posteriors.rebindable import Rebindable
 
 if TYPE_CHECKING:
     from bayesrun.backends.factor_graph.posterior import NetworkPosterior
+    from bayesrun.model.rebinding import Rebinding
     from bayesrun.planner.reduction import Reduction
 
 T = TypeVar("T")
 _ON_NETWORKS = ON_NETWORKS | {None}
+_PLANNED = ("elimination", "junction_tree", "gaussian", "kalman")
 _KEPT, _MOST_WITHDRAWN = 32, 100
 
 
@@ -44,14 +50,31 @@ def planner_for(model: Model) -> Planner:
 
 
 class Planner:
-    """A model whose variables are all discrete is grounded once, and any evidence is entered into that one graph."""
+    """A model whose variables are all discrete is grounded once, and any evidence is entered into that one graph.
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    The planners of a model and of its rebindings share their `plans`.
+    """
+
+    _scope: object = None  # what else a plan of this planner depends on
+
+    def __init__(
+        self, model: Model, rebinding: Rebinding | None = None, plans: dict[object, Plan] | None = None
+    ) -> None:
+        self._base, self._rebinding, self._plans = model, rebinding, {} if plans is None else plans
+        self.observed = model.observed if rebinding is None else rebinding.observed
+        self._latest_rebound: tuple[object, object, Posterior] | None = None
         self._reductions: dict[object, Reduction] = {}
         self._routes: dict[object, Routes] = {}
+        self._rewrites: dict[object, Rewrites] = {}
         self._possible: dict[object, None] = {}
         self._lock = threading.RLock()
+
+    @property
+    def model(self) -> Model:
+        return self._base if self._rebinding is None else self._rebinding.model
+
+    def rebound(self, rebinding: Rebinding) -> Planner:
+        return Planner(self._base, rebinding, self._plans)
 
     @cached_property
     def _posterior(self) -> Callable[[Conditions, Settings, Trace | None], NetworkPosterior] | None:
@@ -111,6 +134,9 @@ class Planner:
         trace: Trace | None = None,
     ) -> T:
         """`question` gets a posterior that covers the targets, and the targets with known elements filled in."""
+        inputs = None if trace else self._inputs(situation)
+        if inputs and (found := self._by_plan(situation, inputs, targets, question, settings)):
+            return found[0]
         stated = all(isinstance(s, RandomVariable) and s.states for target in targets for s in target.expr.sources)
         if stated and (
             found := self.on_network(situation, lambda network: (question(network, targets),), settings, trace)
@@ -118,7 +144,71 @@ class Planner:
             return found[0]
         with self._lock, self._naming_conflicts(situation, settings):
             problem, fixed = self.problem(situation, targets, settings)
-            return self._routes_for(problem, settings).ask(lambda posterior: question(posterior, fixed), trace)
+            routes = self._routes_for(problem, settings._replace(bulky=frozenset()))
+            answer, posterior = routes.ask(lambda own: (question(own, fixed), own), trace, settings.bulky)
+            if inputs:
+                self._keep_plan(situation, inputs, targets, settings, posterior, problem, fixed)
+            return answer
+
+    def _inputs(self, situation: Situation) -> Inputs:
+        findings = situation.conditions.findings
+        arrays: Inputs = findings.arrays if isinstance(findings, Series) else {}  # type: ignore[assignment]
+        return arrays if self._rebinding is None else {**self._rebinding.values, **arrays}
+
+    def _plan_key(
+        self, situation: Situation, inputs: Inputs, targets: Sequence[Array] | None, settings: Settings
+    ) -> object:
+        conditions = situation.conditions
+        rest = conditions._replace(findings={}) if isinstance(conditions.findings, Series) else conditions
+        asked = targets and tuple(targets)
+        return (
+            self._scope,
+            tuple(inputs),
+            rest.key() if rest else None,
+            situation[1:],
+            targets is None,
+            asked or (),
+            settings,
+        )
+
+    def _keep_plan(
+        self,
+        situation: Situation,
+        inputs: Inputs,
+        targets: Sequence[Array] | None,
+        settings: Settings,
+        posterior: Posterior,
+        problem: Problem,
+        fixed: Sequence[Array],
+    ) -> None:
+        if isinstance(posterior, Rebindable):
+            read = {source for target in targets or () for source in target.expr.sources}
+            laws = self._rebinding.laws if self._rebinding else {}
+            plan = plan_of(posterior, problem, fixed, self._reduction(situation), inputs, laws, read)
+            if len(self._plans) >= _KEPT:
+                self._plans.clear()
+            self._plans[self._plan_key(situation, inputs, targets, settings)] = plan
+
+    def _by_plan(
+        self,
+        situation: Situation,
+        inputs: Inputs,
+        targets: Sequence[Array] | None,
+        question: Callable[[Posterior, Sequence[Array]], T],
+        settings: Settings,
+    ) -> tuple[T] | None:
+        """The answer, if a plan gives one. Whatever goes wrong is left to planning afresh, which can say why."""
+        plan = self._plans.get(self._plan_key(situation, inputs, targets, settings))
+        if plan is None or (observed := plan.observed(inputs)) is None:
+            return None
+        with self._lock:
+            try:
+                latest, findings = self._latest_rebound, situation.conditions.findings
+                if latest is None or latest[0] is not plan.posterior or latest[1] is not findings:
+                    self._latest_rebound = latest = plan.posterior, findings, plan.posterior.with_observed(observed)
+                return (question(latest[2], plan.targets),)
+            except (Declined, Impossible):
+                return None
 
     def problem(
         self, situation: Situation, targets: Sequence[Array], settings: Settings
@@ -138,16 +228,21 @@ class Planner:
             return merged([parts[at] for at in sorted(touched)]), fixed
 
     def log_evidence(self, situation: Situation, settings: Settings, trace: Trace | None) -> Estimate:
+        inputs = None if trace else self._inputs(situation)
+        if inputs and (planned := self._by_plan(situation, inputs, None, lambda own, _: own.log_evidence(), settings)):
+            return planned[0]
         if found := self.on_network(situation, lambda network: network.log_evidence(), settings, trace):
             return found
         with self._lock, self._naming_conflicts(situation, settings):
             self._check_method(settings)
-            parts = [
-                self._routes_for(part, settings if part.variables else settings._replace(method=None)).log_evidence(
-                    trace
-                )
-                for part in self._reduction(situation).problems(())
+            problems = self._reduction(situation).problems(())
+            routes = [
+                self._routes_for(p, settings if p.variables else settings._replace(method=None)) for p in problems
             ]
+            parts = [own.log_evidence(trace) for own in routes]
+            if inputs and len(parts) == 1 and parts[0].method in _PLANNED:
+                posterior = routes[0].ask(lambda own: own, None)
+                self._keep_plan(situation, inputs, None, settings, posterior, problems[0], ())
         methods = [part.method for part in parts]
         whole = combine(parts)
         error = None if whole.mcse is None else float((whole.mcse**2).sum() ** 0.5)
@@ -165,8 +260,9 @@ class Planner:
         return cached(self._reductions, key, lambda: Reduction(self.model, situation))
 
     def _routes_for(self, problem: Problem, settings: Settings) -> Routes:
-        key = problem.laws, tuple(p[:2] for p in problem.potentials), problem.conditions, settings
-        return cached(self._routes, key, lambda: Routes(problem, settings))
+        key, method = (problem.laws, tuple(p[:2] for p in problem.potentials), problem.conditions), settings.method
+        rewrites = cached(self._rewrites, (key, method), lambda: Rewrites(problem, method, settings.budget))
+        return cached(self._routes, (key, settings), lambda: Routes(problem, settings, rewrites=rewrites))
 
     def _check_possible(self, parts: Sequence[Problem], settings: Settings) -> None:
         for part in parts:

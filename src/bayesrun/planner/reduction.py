@@ -54,6 +54,10 @@ class Reduction:
                 raise Impossible(
                     [finding_text(element, conditions.findings[element]), f"do({finding_text(element, value)})"]
                 )
+        tests = [*(potential.term for potential in potentials), *(event.test for event in conditions.events)]
+        # The variables whose values bear on more than their own laws.
+        self.read: set[Source] = {variable for variable, _ in conditions.interventions}
+        self.read.update(*(law.parents for law in (*laws, *situation.laws)), *(test.sources for test in tests))
         if situation.laws:
             laws, _ = parents_first([*laws, *situation.laws])
         defined = {law.variable for law in laws}

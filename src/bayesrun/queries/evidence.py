@@ -10,6 +10,7 @@ from bayesrun.errors import ModelError, did_you_mean, listing
 from bayesrun.model.conditions import Conditions, findings_of
 from bayesrun.model.inputs import Cells
 from bayesrun.model.model import Model
+from bayesrun.model.series import Series, held_by
 from bayesrun.model.values import Value, from_cells, from_text, from_variable
 from bayesrun.model.variables import Element
 
@@ -27,8 +28,18 @@ def conditions_from(model: Model, given: Mapping[str, Any]) -> Conditions:
         if place is not None and type(value) is str and value in (states := place[0].states or ()):
             findings[place] = states.index(value)
         elif value is not None:
-            arrays += Conditions(findings_of(_target(model, name), _value(value, name), name) or {})
+            arrays += Conditions(_findings(model, name, value))
     return Conditions(findings) + arrays
+
+
+def _findings(model: Model, name: str, value: Any) -> Mapping[Element, float]:
+    if isinstance(value, str):
+        return findings_of(_target(model, name), from_text(value), name) or {}
+    unknown = model.names.unknowns.get(name)
+    target, cells = None if unknown else _target(model, name), _cells(value, name)
+    if unknown and unknown.is_plain and (held := held_by(unknown.variable, cells)) is not None:
+        return Series({unknown.variable: held})
+    return findings_of(target or _target(model, name), from_cells(cells), name) or {}
 
 
 def _target(model: Model, name: str) -> Value:
@@ -43,9 +54,7 @@ def _target(model: Model, name: str) -> Value:
     return from_variable(variables[name])._replace(mask=unknown.value.mask)
 
 
-def _value(value: Any, name: str) -> Value:
-    if isinstance(value, str):
-        return from_text(value)
+def _cells(value: Any, name: str) -> Cells:
     from bayesrun.formats.values import from_python
 
     cells = None if hasattr(value, "__fspath__") or isinstance(value, Mapping) else from_python(value, name)
@@ -53,4 +62,4 @@ def _value(value: Any, name: str) -> Value:
         raise ModelError(
             f"what is given for `{name}` is not a state, a number or a list of them", hint="use `score` for a table"
         )
-    return from_cells(cells)
+    return cells

@@ -141,7 +141,7 @@ class Context(NamedTuple):
 
     def whole(self) -> Situation:
         """With what the model observes, and earlier answers filled in."""
-        situation, observed, fill = self.situation, self.planner.model.observed, self.fill
+        situation, observed, fill = self.situation, self.planner.observed, self.fill
         if observed and not (situation.prior or situation.complete):
             situation = situation._replace(conditions=observed + situation.conditions)
         if fill is not None:

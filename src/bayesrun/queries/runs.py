@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
 from bayesrun.algebra.build import ONE
 from bayesrun.algebra.graph import Positions
 from bayesrun.model.conditions import Conditions, plain_read
-from bayesrun.model.series import Series
+from bayesrun.model.series import LONG, Series
 from bayesrun.model.values import Value
 from bayesrun.model.variables import Run
-
-_LONG = 100
 
 
 def long_run(value: Value) -> Run | None:
     """The elements of a value that is a long part of one discrete node, in order."""
-    read = plain_read(value) if math.prod(value.shape) > _LONG else None
+    read = plain_read(value) if math.prod(value.shape) > LONG else None
     if read is None or not read[0].finite or read[0].role == "predictive":
         return None
     positions = read[1] if value.mask is ONE else read[1][value.present().ravel() == 1]
@@ -33,4 +32,10 @@ def unknown_part(run: Run, conditions: Conditions) -> tuple[Run, Positions | Non
     if not held:
         return run, None
     states = np.nan_to_num(np.fmax.reduce(held) - variable.lowest, nan=-1).astype(np.intp)
-    return Run(variable, run.positions[states < 0]), states
+    return _part(run, (states < 0).tobytes()), states
+
+
+@lru_cache(maxsize=4)
+def _part(run: Run, chosen: bytes) -> Run:
+    """The same object each time, by which a plan is known."""
+    return Run(run.variable, run.positions[np.frombuffer(chosen, bool)])

@@ -60,6 +60,12 @@ _MODULES = {
     ),
 }
 _HOME = {name: module for module, names in _MODULES.items() for name in names}
+# The functions that may look at the laws of the model that they were lowered with, and not only at its variables.
+READ_THE_MODEL = {"predictive"} | {
+    name
+    for name, module in _HOME.items()
+    if module not in ("probability", "posterior", "summaries", "temporal", "assignments")
+}
 QUERY_FUNCTIONS = (*_HOME, "predictive")
 
 

@@ -15,7 +15,7 @@ from bayesrun.model.values import Record, Value, known_number
 from bayesrun.planner.planner import Planner
 from bayesrun.posteriors.base import EXACT, METHODS, Settings
 from bayesrun.queries.question import Context, Question, Result
-from bayesrun.queries.scope import Meaning, QueryScope, Shared
+from bayesrun.queries.scope import READ_THE_MODEL, Meaning, QueryScope, Shared
 from bayesrun.syntax import nodes as ast
 
 _OPTIONS = ("method", "draws", "seed")
@@ -49,6 +49,16 @@ class Query(NamedTuple):
             # Such a method leaves discrete parts, and functions of the sums that it finds, to other exact ones.
             return result._replace(method=context.settings.method)
         return result
+
+
+def names_used(node: ast.Query) -> frozenset[str] | None:
+    """The names whose values a query reads, if it learns all else from the planner that it is asked with."""
+    from bayesrun.model.rebinding import uses
+
+    found = list(uses(node))
+    if node.each or any(isinstance(use, ast.Call) and use.function in READ_THE_MODEL for use in found):
+        return None
+    return frozenset(use.name for use in found if isinstance(use, ast.Name))
 
 
 def checked_option(name: str, value: Any) -> Any:

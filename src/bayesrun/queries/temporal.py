@@ -10,7 +10,7 @@ from bayesrun.errors import Declined, LimitError, ModelError
 from bayesrun.model.values import Value
 from bayesrun.model.variables import RandomVariable
 from bayesrun.model.written import arguments
-from bayesrun.planner.filtering import Filter
+from bayesrun.planner.filtering import Filter, Timing
 from bayesrun.queries.posterior import each_of, joined, names_of, posterior_of
 from bayesrun.queries.question import Context, Question, Result
 from bayesrun.queries.scope import QueryScope
@@ -29,14 +29,14 @@ def _filter(scope: QueryScope, node: ast.Call) -> Question:
     whole = posterior_of(scope, [(target, value)])
 
     def run(context: Context) -> Result:
-        planner = Filter(context.planner.model, context.whole(), variable)
+        planner = Filter(context.planner, context.whole(), variable)
         try:
             result = whole.run(context._replace(planner=planner))
         except Declined:
-            result = time_by_time(context, planner, value)
+            result = time_by_time(context, planner.timing, value)
         return result if result.kind != "several" else result._replace(detail=None)
 
-    def time_by_time(context: Context, chain: Filter, value: Value) -> Result:
+    def time_by_time(context: Context, chain: Timing, value: Value) -> Result:
         def at(time: int) -> Context:
             planner, situation = chain.until(time)
             return context._replace(planner=planner, situation=situation, fill=None)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesrun.backends.chains import passes
+from bayesrun.backends.chains import passes, stages
 from bayesrun.backends.factor_graph.gaps import Uses, strides_of
 from bayesrun.errors import Declined
 from bayesrun.native.kernels import Floats, Ints, Ints32
@@ -19,7 +19,7 @@ from bayesrun.native.tiering import tiering
 _FEWEST_STEPS, _MOST_KINDS, _WIDEST = 500, 1 << 14, 8  # the last two keep the keys of steps within 64 bits
 _MOST_MOVES = 1 << 21
 _NOTHING = -1  # the entry, of log 0, that a step reads where it has no factor
-_NO_CLAMPS, _NO_ROWS = np.empty(0, np.int64), np.empty(0, np.int32)
+_NO_DATA, _NO_ROWS = np.empty(0), np.empty(0, np.int32)
 
 
 def _kinds(keys: Ints) -> tuple[Ints, Ints]:
@@ -61,11 +61,11 @@ class ChainCounts:
             kinds, count = pairs, len(places)
         # After the kinds come a stage that starts the chain in its first state, and one that sums it up.
         self._patterns = np.r_[count, kinds, count + 1].astype(np.int32)
-        self._forms = forms = np.zeros((count + 2, passes.FORM), np.int64)
-        forms[:, [passes.DROPPED, passes.PASSED, passes.NEW]] = self._states, 1, self._states
-        forms[count, passes.DROPPED] = forms[count + 1, passes.NEW] = 1
-        lengths = 2 * forms[:, passes.DROPPED] * forms[:, passes.NEW] + 1
-        forms[:, passes.MOVES], forms[:, passes.EMISSIONS] = lengths.cumsum() - lengths, lengths.sum()
+        self._forms = forms = np.zeros((count + 2, stages.FORM), np.int64)
+        forms[:, [stages.DROPPED, stages.PASSED, stages.NEW]] = self._states, 1, self._states
+        forms[count, stages.DROPPED] = forms[count + 1, stages.NEW] = 1
+        lengths = 2 * forms[:, stages.DROPPED] * forms[:, stages.NEW] + 1
+        forms[:, stages.MOVES] = lengths.cumsum() - lengths
 
     def _lay_out(self, sizes: Ints, uses: Sequence[Uses], cells: Ints32, gaps: Ints) -> Ints:
         """List the entries that each kind of step multiplies, and those that no gap bears on. Returns the kinds."""
@@ -123,14 +123,14 @@ class ChainCounts:
 
     def _pass(self, steps: Floats, start: Floats) -> tuple[float, Floats]:
         """The log probability, and the expected count of each move of each kind of step."""
-        states, stages = self._states, len(self._patterns)
+        states, length = self._states, len(self._patterns)
         stacks = steps.reshape(states**2, -1).T, start[None], np.zeros((1, states))
         parts = [_as_moves(logs) for logs in stacks]
-        numbers = np.concatenate([*(part.ravel() for part in parts), np.zeros(states)])
-        plan = self._forms.ravel(), np.arange(states), numbers, _NO_ROWS, self._patterns
-        messages, counts = np.empty(2 + (stages - 1) * states), np.zeros(len(numbers))
-        work, operations = np.empty((4, 2 * states)), stages * (3 * states**2 + 10 * states + 30)
-        log = tiering.run(passes.forward, operations, *plan, _NO_CLAMPS, messages, *work[:2], 0)
+        numbers = np.concatenate(parts, axis=None)
+        plan = self._forms.ravel(), np.arange(states), numbers, _NO_ROWS, self._patterns, _NO_DATA
+        messages, counts = np.zeros(2 + (length - 1) * states), np.zeros(len(numbers))
+        work, operations = np.empty((4, 3 * states)), length * (3 * states**2 + 10 * states + 30)
+        log = tiering.run(passes.forward, operations, *plan, messages, *work[:2])
         if log > -np.inf:
             tiering.run(passes.smooth, operations, *plan, messages, counts, *work)
         return log, counts[: parts[0].size].reshape(parts[0].shape)[:, : states**2].T.copy().reshape(steps.shape)

@@ -1,53 +1,17 @@
-"""The forward and backward passes over a hidden chain (Rabiner, 1989).
+"""The passes over a hidden chain that no underflow can upset (Rabiner, 1989).
 
-A stage has three sets of states: those that it drops, those that it passes on, and those of its new element. Its
-`moves` weigh all three, and its `emissions` the last two, which make its message. Messages are kept as logs. Sums are
-taken as plain products, and taken again in logs wherever they are small enough for underflow to matter.
+Messages are kept as logs. Sums are taken as plain products, and taken again in logs wherever they are small.
 """
 
 from __future__ import annotations
 
 import math
-from typing import TypeAlias
 
+from bayesrun.backends.chains.stages import DROPPED, FORM, GATHER, MOVES, NEW, PASSED, ROWS, added, moves_of
 from bayesrun.native.kernels import Floats, Ints, Ints32, helper, kernel, part, row, vector_helper
 from bayesrun.native.vectors import dot
 
-# What is recorded of each pattern: the three numbers of states, and then places in `codes` and `numbers`.
-DROPPED, PASSED, NEW, ROWS, GATHER, MOVES, EMISSIONS, VARYING, TIMED_MOVES, TIMED_EMISSIONS, FORM = range(11)
-# And of each row whose table changes with time: its place in the stage, its term's first row, and where to look.
-PLACE, FIRST, TABLE, STRIDE, CELLS, LOOKUP = range(6)
 _SAFE = 1e-200
-Plan: TypeAlias = tuple[Ints, Ints, Floats, Ints32]
-
-
-@helper
-def _add_varying(plan: Plan, start: int, count: int, at: int, logs: Floats) -> None:
-    _, codes, numbers, order = plan
-    for index in range(count):
-        lookup = part(codes, start + index * LOOKUP, start + (index + 1) * LOOKUP)
-        table = lookup[TABLE] + (order[at + lookup[PLACE]] - lookup[FIRST]) * lookup[STRIDE]
-        for cell in range(len(logs)):
-            logs[cell] += numbers[table + codes[lookup[CELLS] + cell]]
-
-
-@helper
-def _moves(plan: Plan, form: Ints, at: int, work: Floats) -> tuple[Floats, Floats, float]:
-    """The logs of the moves less their peak, the exponentials of those, and the peak."""
-    numbers, cells = plan[2], form[DROPPED] * form[PASSED] * form[NEW]
-    fixed = part(numbers, form[MOVES], form[MOVES] + 2 * cells + 1)
-    if not form[TIMED_MOVES]:
-        return row(fixed, 0, cells), row(fixed, 1, cells), fixed[2 * cells]
-    logs, weights, peak = row(work, 0, cells), row(work, 1, cells), -1e300
-    for cell in range(cells):
-        logs[cell] = fixed[cell]
-    _add_varying(plan, form[VARYING], form[TIMED_MOVES], at, logs)
-    for cell in range(cells):
-        peak = max(peak, logs[cell])
-    for cell in range(cells):
-        logs[cell] -= peak
-        weights[cell] = math.exp(logs[cell])
-    return logs, weights, peak + fixed[2 * cells]
 
 
 @vector_helper
@@ -63,20 +27,6 @@ def _predict(form: Ints, gather: Ints, before: Floats, weights: Floats, plain: F
             moves = row(weights, old, new)
             for state in range(new):
                 own[state] += chance * moves[state]
-
-
-@helper
-def _best(form: Ints, gather: Ints, before: Floats, logs: Floats, after: Floats) -> None:
-    dropped, new = form[DROPPED], form[NEW]
-    for passed in range(form[PASSED]):
-        own = row(after, passed, new)
-        for state in range(new):
-            own[state] = -math.inf
-        for old in range(passed * dropped, (passed + 1) * dropped):
-            log, moves = before[gather[old]], row(logs, old, new)
-            for state in range(new):
-                reached = log + moves[state]
-                own[state] = reached if reached > own[state] else own[state]
 
 
 @helper
@@ -104,49 +54,31 @@ def forward(
     numbers: Floats,
     order: Ints32,
     patterns: Ints32,
-    clamps: Ints,
+    data: Floats,
     messages: Floats,
     work: Floats,
     plain: Floats,
-    maximise: int,
 ) -> float:
-    """Fill in each message, less its peak, after one of a single state. Returns the log of the sum or of the maximum.
-
-    A clamp is a stage, and then the stride, size and value of a digit that its message is held to.
-    """
-    plan, at, start, clamp, total, lost = (forms, codes, numbers, order), 0, 0, 0, 0.0, 0.0
-    messages[0] = 0.0
+    """Replace the logs of each stage's emissions by its message, less its peak. Returns the log of the sum."""
+    plan, at, start, total, lost = (forms, codes, numbers, order, patterns, data), 0, 0, 0.0, 0.0
+    sums, messages[0] = row(plain, 2, len(plain) // 3), 0.0
     for stage in range(len(patterns)):
-        form = row(forms, patterns[stage], FORM)
+        form, peak = row(forms, patterns[stage], FORM), -math.inf
         size, cells = form[DROPPED] * form[PASSED], form[PASSED] * form[NEW]
         before, after = part(messages, start, start + size), part(messages, start + size, start + size + cells)
         gather = part(codes, form[GATHER], form[GATHER] + size)
-        logs, weights, shift = _moves(plan, form, at, work)
-        if maximise or form[DROPPED] == 1:
-            _best(form, gather, before, logs, after)
-        else:
-            _predict(form, gather, before, weights, plain, after)
-            for cell in range(cells):
-                safe = after[cell] > _SAFE
-                after[cell] = math.log(after[cell]) if safe else _ways(form, gather, before, logs, cell, plain)
-        _add_varying(plan, form[VARYING] + form[TIMED_MOVES] * LOOKUP, form[TIMED_EMISSIONS], at, after)
-        while clamp < len(clamps) and clamps[clamp] == stage:
-            for cell in range(cells):
-                if cell // clamps[clamp + 1] % clamps[clamp + 2] != clamps[clamp + 3]:
-                    after[cell] = -math.inf
-            clamp += 4
-        peak = -math.inf
+        logs, weights, shift = moves_of(plan, form, at, work)
+        _predict(form, gather, before, weights, plain, sums)
         for cell in range(cells):
-            after[cell] += numbers[form[EMISSIONS] + cell]
+            after[cell] += (
+                math.log(sums[cell]) if sums[cell] > _SAFE else _ways(form, gather, before, logs, cell, plain)
+            )
             peak = max(peak, after[cell])
         if peak == -math.inf:
             return peak
         for cell in range(cells):
             after[cell] -= peak
-        # A compensated sum, since probabilities are found as differences of these totals.
-        term = peak + shift - lost
-        larger = total + term
-        total, lost = larger, (larger - total) - term
+        total, lost = added(total, lost, peak + shift)
         at, start = at + form[ROWS], start + size
     return total
 
@@ -158,6 +90,7 @@ def smooth(
     numbers: Floats,
     order: Ints32,
     patterns: Ints32,
+    data: Floats,
     messages: Floats,
     counts: Floats,
     work: Floats,
@@ -169,7 +102,7 @@ def smooth(
 
     Unless `counts` is empty, the expected count of each move is added to it, at the place of its log in `numbers`.
     """
-    plan, at, end = (forms, codes, numbers, order), len(order), len(messages)
+    plan, at, end = (forms, codes, numbers, order, patterns, data), len(order), len(messages)
     messages[end - 1] = 1.0
     for stage in range(len(patterns) - 1, -1, -1):
         form = row(forms, patterns[stage], FORM)
@@ -180,7 +113,7 @@ def smooth(
         later = part(messages, end, end + cells)
         for old in range(size):
             earlier[old] = 0.0
-        logs, weights, _ = _moves(plan, form, at, work)
+        logs, weights, _ = moves_of(plan, form, at, work)
         _predict(form, gather, before, weights, plain, ratios)
         for cell in range(cells):
             if ratios[cell] > _SAFE:
@@ -212,14 +145,15 @@ def trace_back(
     numbers: Floats,
     order: Ints32,
     patterns: Ints32,
+    data: Floats,
     messages: Floats,
     uniforms: Floats,
-    paths: Ints32,
+    paths: Ints,
     work: Floats,
     shares: Floats,
 ) -> int:
-    """Fill in paths, each a cell for every stage: drawn by as many `uniforms`, or with none the best."""
-    plan, stages = (forms, codes, numbers, order), len(patterns)
+    """Draw paths, each a cell for every stage, by as many `uniforms`."""
+    plan, stages = (forms, codes, numbers, order, patterns, data), len(patterns)
     for path in range(len(paths) // stages):
         at, end, cell = len(order), len(messages), 0
         for stage in range(stages - 1, -1, -1):
@@ -229,42 +163,21 @@ def trace_back(
             size, first = dropped * form[PASSED], cell // new * dropped
             at, end = at - form[ROWS], end - form[PASSED] * new
             before, gather = part(messages, end - size, end), part(codes, form[GATHER], form[GATHER] + size)
-            logs, chosen = _moves(plan, form, at, work)[0], 0
-            if len(uniforms):
-                _ways(form, gather, before, logs, cell, shares)
-                left = uniforms[path * stages + stage]
-                for old in range(dropped):
-                    if shares[old] > 0 and left >= 0:
-                        chosen, left = old, left - shares[old]
-            else:
-                best, state = -math.inf, cell % new
-                for old in range(dropped):
-                    log = before[gather[first + old]] + logs[(first + old) * new + state]
-                    if log > best:
-                        chosen, best = old, log
+            _ways(form, gather, before, moves_of(plan, form, at, work)[0], cell, shares)
+            chosen, left = 0, uniforms[path * stages + stage]
+            for old in range(dropped):
+                if shares[old] > 0 and left >= 0:
+                    chosen, left = old, left - shares[old]
             cell = gather[first + chosen]
     return 0
 
 
 @kernel
-def collect(
-    elements: Ints32,
-    seen: Ints32,
-    places: Ints32,
-    patterns: Ints32,
-    cells: Ints,
-    ends: Ints32,
-    strides: Ints,
-    chances: Floats,
-    found: Floats,
-    size: int,
-) -> int:
+def collect(stages: Ints32, strides: Ints32, starts: Ints32, chances: Floats, found: Floats, size: int) -> int:
     """Add up the cells of messages into the probabilities of each element's states. `found` starts as zeros."""
-    for index in range(len(elements)):
-        stage, own, whole = seen[elements[index]], row(found, index, size), 0.0
-        stride = strides[patterns[stage] * (len(strides) // len(cells)) + places[elements[index]]]
-        cell = ends[stage] + 1 - cells[patterns[stage]]
-        while cell <= ends[stage]:
+    for index in range(len(stages)):
+        cell, stride, own, whole = starts[stages[index]], strides[index], row(found, index, size), 0.0
+        while cell < starts[stages[index] + 1]:
             for state in range(size):
                 for chance in part(chances, cell, cell + stride):
                     own[state] += chance

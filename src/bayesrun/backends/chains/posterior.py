@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,65 +13,108 @@ from bayesrun.algebra.arrays import flatten
 from bayesrun.algebra.build import flat_position, number
 from bayesrun.algebra.graph import Apply, Array, Expr, Reduce, Variable
 from bayesrun.algebra.operations import Floats
-from bayesrun.backends.chains.chain import Chain
+from bayesrun.backends.chains.chain import Chain, states_along
+from bayesrun.backends.chains.layout import Layout, Places
 from bayesrun.backends.chains.links import Clock, really_read
 from bayesrun.backends.chains.tables import States
-from bayesrun.errors import Declined, Impossible
-from bayesrun.model.laws import Problem
-from bayesrun.model.variables import Element, runs_of
+from bayesrun.errors import Declined
+from bayesrun.model.laws import Law, Problem
+from bayesrun.model.variables import Element, Run, runs_of
 from bayesrun.native.kernels import Ints32
-from bayesrun.posteriors.base import Estimate, Marginal, Posterior, Settings
+from bayesrun.posteriors.base import Estimate, Marginal, Settings
+from bayesrun.posteriors.rebindable import Rebindable
 
 if TYPE_CHECKING:
     from bayesrun.algebra.evaluate import Values
 
 # A joint table takes a pass for each of its cells.
 _MOST_PASSES, _MOST_OPERATIONS = 4096, 3e10
+_MOST_REMEMBERED = 8
+T = TypeVar("T")
 
 
-class ChainPosterior(Posterior):
+class _Tabulated(NamedTuple):
+    """The elements that each place of an array reads, and its values over their states. Those may have one row for all.
+
+    `places` is set where each reads just one.
+    """
+
+    elements: Ints32
+    values: Floats
+    places: Places | None
+
+
+class _LogChance(NamedTuple):
+    """That of a path takes a forward pass, which waits until the number is wanted."""
+
+    chain: Chain
+    log_weight: float
+
+    def __float__(self) -> float:
+        return min(self.log_weight - self.chain.log_evidence(), 0.0)
+
+
+class ChainPosterior(Rebindable):
     """With a clock it answers only about single elements of that variable, each given the evidence up to its time."""
 
     def __init__(self, problem: Problem, settings: Settings, clock: Clock | None = None) -> None:
-        self._problem, self._settings = problem, settings
-        self._chain = Chain(problem, settings.budget, clock)
-        self._method = settings.method or "elimination"
-        if self._chain.log_evidence == -math.inf:
-            raise Impossible([])
+        self._problem, self._settings, self._method = problem, settings, settings.method or "elimination"
+        self._layout = Layout(problem, settings.budget, clock)
+        self._remembered: dict[object, Any] = {}
+        self._chain = Chain(self._layout, self._layout.data({}))
+        self._chain.log_evidence()
 
-    def _tabulated(self, x: Array) -> tuple[Ints32, Floats]:
-        """The elements that each place of a flat array reads, and its values over their states."""
-        states = States(x.dims[0], self._settings.budget)
-        values = states.numbers(states(x.expr))
-        return self._chain.numbering.table(really_read(states.columns, [x.expr], x.dims[0]), x.shape[0]), values
+    def with_observed(self, values: Mapping[Law, Floats]) -> ChainPosterior:
+        other = object.__new__(ChainPosterior)
+        other.__dict__.update(self.__dict__, _chain=Chain(self._layout, self._layout.data(values)))
+        return other
+
+    def _recall(self, key: object, make: Callable[[Any], T]) -> T:
+        """For what does not depend on the observed values."""
+        if (found := self._remembered.get(key)) is None:
+            if len(self._remembered) >= _MOST_REMEMBERED:
+                self._remembered.clear()
+            found = self._remembered[key] = make(key)
+        return found
+
+    def _tabulated(self, x: Array) -> _Tabulated:
+        expr, (axis,) = flatten(x)
+        states = States(axis, self._settings.budget)
+        values = states.numbers(states(expr))
+        elements = self._layout.numbering.table(really_read(states.columns, [expr], axis), axis.size)
+        single = values.ndim == 2 and elements.min(initial=0) >= 0
+        return _Tabulated(elements, values, self._layout.places(elements[:, 0], values.shape[1]) if single else None)
 
     def _joint(self, elements: Ints32, sizes: tuple[int, ...]) -> Floats:
         """For each row of elements, the table of their states. An element that is -1 is in its first state."""
-        if len(sizes) == 1 and elements.min() >= 0:
-            return self._chain.marginals(np.ascontiguousarray(elements[:, 0]), sizes[0])
+        layout = self._layout
         tables, present = np.zeros((len(elements), *sizes)), elements >= 0
         tables[(~present.any(axis=1), *[0] * len(sizes))] = 1
         for column, size in enumerate(sizes):
             alone = present[:, column] & (present.sum(axis=1) == 1)
             along: Any = tuple(slice(None) if other == column else 0 for other in range(len(sizes)))
-            tables[:, *along][alone] = self._chain.marginals(elements[alone, column], size)
+            tables[:, *along][alone] = self._chain.marginals(layout.places(elements[alone, column], size))
         linked = np.flatnonzero(present.sum(axis=1) > 1)
         count = len(linked) * math.prod(sizes)
-        if count > _MOST_PASSES or count * self._chain.operations > _MOST_OPERATIONS:
+        if count > _MOST_PASSES or count * layout.operations > _MOST_OPERATIONS:
             raise Declined("it involves too many steps of a chain at once")
         for at in linked.tolist():
             own = elements[at].tolist()
             for states in itertools.product(*(range(k if e >= 0 else 1) for e, k in zip(own, sizes, strict=True))):
                 fixed = {(e, k, state) for e, k, state in zip(own, sizes, states, strict=True) if e >= 0}
-                if len(held := {e: (k, state) for e, k, state in fixed}) == len(fixed):
+                if len({e for e, _, _ in fixed}) == len(fixed):
+                    held = [(layout.places(np.array([e]), k), state) for e, k, state in fixed]
                     tables[(at, *states)] = math.exp(self._chain.log_chance(held))
             tables[at] /= tables[at].sum()
         return tables
 
     def _outcomes(self, x: Array) -> tuple[Floats, Floats]:
         """For each place, the values that it can take and their probabilities. The values may have one row for all."""
-        elements, values = self._tabulated(flatten(x))
-        chances = self._joint(elements, values.shape[1:]).reshape(len(elements), -1)
+        elements, values, places = self._recall(x, self._tabulated)
+        if places is None:
+            chances = self._joint(elements, values.shape[1:]).reshape(len(elements), -1)
+        else:
+            chances = self._chain.marginals(places)
         values = values.reshape(len(values), -1)
         if not np.isfinite(values).all():
             values = np.where(chances > 0, values, 0)
@@ -94,7 +137,9 @@ class ChainPosterior(Posterior):
                 return Estimate(self.expectation(Array(body, (*x.dims, axis))).value.sum(axis=-1), self._method)
             case Apply(operation="div", children=(top, bottom)) if divisor := number(bottom):
                 return Estimate(self.expectation(Array(top, x.dims)).value / divisor, self._method)
-        return Estimate(np.einsum("ij,ij->i", *np.broadcast_arrays(*self._outcomes(x))).reshape(x.shape), self._method)
+        values, chances = self._outcomes(x)
+        means = chances @ values[0] if len(values) == 1 else np.einsum("ij,ij->i", values, chances)
+        return Estimate(means.reshape(x.shape), self._method)
 
     def variance(self, x: Array) -> Estimate:
         values, chances = self._outcomes(x)
@@ -115,40 +160,49 @@ class ChainPosterior(Posterior):
         table = np.bincount(cells[chances > 0].astype(np.intp), chances[chances > 0], math.prod(sizes))
         return Estimate(table.reshape(sizes), self._method)
 
-    def _runs(self, elements: Sequence[Element]) -> Iterator[tuple[Ints32, int]]:
-        """For each run of one variable's elements, their numbers, and how many states they have."""
-        for variable, positions in runs_of(elements):
-            yield self._chain.numbering.of(variable, positions), len(variable.outcomes)
+    def _places(self, elements: Sequence[Element]) -> list[Places]:
+        """For each run of one variable's elements."""
+
+        def find(wanted: Sequence[Element]) -> list[Places]:
+            layout = self._layout
+            return [layout.places(layout.numbering.of(v, at), len(v.outcomes)) for v, at in runs_of(wanted)]
+
+        return self._recall(elements, find) if isinstance(elements, Run) else find(elements)
 
     def state_tables(self, elements: Sequence[Element]) -> Estimate:
-        tables = [self._chain.marginals(*run).ravel() for run in self._runs(elements)]
-        return Estimate(np.concatenate([[], *tables]), self._settings.method or "junction_tree")
+        tables = [self._chain.marginals(places).ravel() for places in self._places(elements)]
+        return Estimate(_joined(tables), self._settings.method or "junction_tree")
 
-    def likeliest(self, elements: Sequence[Element]) -> tuple[list[int], Estimate]:
+    def likeliest(self, elements: Sequence[Element]) -> tuple[Any, Estimate]:
         if not elements:
             return [], Estimate(0.0, self._method)
-        if len(elements) < self._chain.unknowns:
+        if len(elements) < self._layout.unknowns:
             if len(elements) > math.log2(_MOST_PASSES):
                 raise Declined("some unknowns of the chain are to be summed out and others maximised over")
             return super().likeliest(elements)
-        path, log_chance = self._chain.best_path()
-        states = np.concatenate([self._chain.states(path, *run)[0] for run in self._runs(elements)])
-        return states, Estimate(log_chance, self._method)
+        path, log_weight = self._chain.best_path()
+        states = _joined([states_along(path, places) for places in self._places(elements)])
+        return states, Estimate(_LogChance(self._chain, log_weight), self._method)
 
     def log_evidence(self) -> Estimate:
-        return Estimate(self._chain.log_evidence, self._method)
+        return Estimate(self._chain.log_evidence(), self._method)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Values, str]:
-        chain, values = self._chain, dict[Variable, Floats]()
-        self._settings.budget.require(3 * count * chain.stages, "these draws")
-        paths = chain.draw_paths(count, rng)
+        self._settings.budget.require(3 * count * self._layout.stages, "these draws")
+        paths, values = self._chain.draw_paths(count, rng), dict[Variable, Floats]()
         for variable in self._problem.variables:
-            elements = chain.numbering.of(variable, np.arange(variable.size))
-            values[variable] = chain.states(paths, elements, len(variable.outcomes)).astype(float) + variable.lowest
+            places = self._layout.places(
+                self._layout.numbering.of(variable, np.arange(variable.size)), len(variable.outcomes)
+            )
+            values[variable] = states_along(paths, places) + float(variable.lowest)
         return values, "forward"
 
     def cost(self) -> str:
-        return f"{self._chain.stages:,} steps of at most {self._chain.widest:,} states"
+        return f"{self._layout.stages:,} steps of at most {self._layout.widest:,} states"
 
     def steps(self) -> list[str]:
         return [f"Pass messages forwards and then backwards along the chain: {self.cost()}"]
+
+
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts or [[]])

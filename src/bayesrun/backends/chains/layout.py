@@ -1,0 +1,173 @@
+"""A discrete problem laid out in stages. Nothing here but `data` depends on the values that were observed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesrun.algebra.build import log
+from bayesrun.algebra.graph import Axis, Positions
+from bayesrun.backends.chains import quick, stages
+from bayesrun.backends.chains.links import Clock, Numbering
+from bayesrun.backends.chains.runs import MOST_TINY
+from bayesrun.backends.chains.tables import MOST_CELLS, table_of
+from bayesrun.backends.chains.timeline import FIRST, TERM, Pattern, Timeline
+from bayesrun.errors import Declined
+from bayesrun.limits import Budget
+from bayesrun.model.laws import Law, Potential, Problem
+from bayesrun.native.kernels import Floats, Ints32, Kernel
+from bayesrun.native.tiering import tiering
+
+_MOST_CARRIED, _MOST_PATTERNS, _MOST_OPERATIONS = 22, 5000, 1e11
+
+
+class _Pool:
+    """Arrays end to end, for a kernel to read."""
+
+    def __init__(self, dtype: type[np.generic]) -> None:
+        self._parts, self.size = [np.empty(0, dtype)], 0
+
+    def add(self, *arrays: Any) -> int:
+        start = self.size
+        for array in map(np.asarray, arrays):
+            self._parts.append(array)
+            self.size += array.size
+        return start
+
+    def whole(self) -> Any:
+        return np.concatenate(self._parts, axis=None, dtype=self._parts[0].dtype)
+
+
+class Places(NamedTuple):
+    """Where some elements with `size` states are seen: in the message of which stage, and with what stride.
+
+    If they are simply the messages of some stages in a row, `first` is the first of those, and `start` its first cell.
+    """
+
+    stages: Ints32
+    strides: Ints32
+    size: int
+    first: int | None = None
+    start: int = 0
+
+
+class Layout:
+    """Elements are known by their numbers in `numbering`."""
+
+    def __init__(self, problem: Problem, budget: Budget, clock: Clock | None) -> None:
+        self.numbering, self.filtering = Numbering(problem.variables), clock is not None
+        events = (Potential(Axis(1), log(event)) for event in problem.conditions)
+        terms: list[Law | Potential] = [*problem.laws, *problem.potentials, *events]
+        terms = [term for term in terms if term.plate.size]
+        links, self._tables = zip(*(table_of(term, self.numbering, budget) for term in terms), strict=True)
+        self._laws = laws = [term if isinstance(term, Law) else None for term in terms]
+        self.unknowns = sum(term.defines.size for term in links)
+        self._timeline = timeline = Timeline(links, laws, self.numbering, clock, 1, _MOST_CARRIED)
+        del links
+        if len(timeline.starts) > _MOST_PATTERNS:
+            raise Declined("its steps are not alike")
+        self._sizes = [len(law.variable.outcomes) if law and law.variable else 0 for law in laws]
+        self._shapes: list[list[int]] = []
+        self._moving: set[int] = set()  # the terms that are among any stage's moves
+        codes, numbers = _Pool(np.int64), _Pool(np.float64)
+        starts = np.cumsum([0, *(table.data.size for table in self._tables)]).tolist()
+        patterns = map(timeline.pattern, range(len(timeline.starts)))
+        forms = np.array([self._form(pattern, starts, codes, numbers) for pattern in patterns])
+        self._cells = forms[:, stages.PASSED] * forms[:, stages.NEW]
+        counts, moves = np.bincount(timeline.patterns), self._cells * forms[:, stages.DROPPED]
+        self.stages, self.widest, self.room = len(timeline.patterns), int(self._cells.max()), int(moves.max())
+        self.operations, self.length = float(counts @ (3 * moves + 10 * self._cells + 30)), 1 + counts @ self._cells
+        if self.operations > _MOST_OPERATIONS or self.length > min(budget.memory / 24, 2**31 - 1):
+            raise Declined("too many states would be carried from one step to the next")
+        commonest = int(forms[counts.argmax(), stages.PLAIN])
+        self.kernels = quick.kernels(commonest if 2 <= commonest <= MOST_TINY else 2)
+        self._plan = forms.ravel(), codes.whole(), numbers.whole(), timeline.order, timeline.patterns
+        self._bound: dict[Kernel[..., Any], Any] = {}
+
+    def _form(self, pattern: Pattern, starts: Sequence[int], codes: _Pool, numbers: _Pool) -> list[int]:
+        """What the passes need to know of a pattern."""
+        carried, kept = len(pattern.carried), pattern.kept
+        sizes = [self._sizes[term] for term in (*pattern.carried, *(t for t, _ in pattern.rows)) if self._sizes[term]]
+        passed, dropped = ([slot for slot in range(carried) if (slot in kept) == keep] for keep in (True, False))
+        new = list(range(carried, len(sizes)))
+        if math.prod(sizes) > MOST_CELLS or numbers.size > 8 * MOST_CELLS:
+            raise Declined("too many states would be carried from one step to the next")
+        self._shapes.append([sizes[slot] for slot in kept])
+        # The first of each pair is for the moves, and the second for the emissions.
+        layouts = [*passed, *dropped, *new], kept
+        fixed = [np.zeros([sizes[slot] for slot in slots]) for slots in layouts]
+        varying: tuple[list[list[int]], ...] = [], []
+        for place, (term, reads) in enumerate(pattern.rows):
+            slots, table = reads + new * bool(self._sizes[term]), self._tables[term]
+            side = int(set(slots).isdisjoint(dropped))
+            digits: dict[int, Any] = dict(zip(layouts[side], np.indices(fixed[side].shape, sparse=True), strict=True))
+            cells = np.zeros(fixed[side].shape, np.intp)
+            for slot, size in zip(slots, table.logs.shape[1:], strict=True):
+                cells = cells * size + digits.get(slot, 0)
+            if table.kind == stages.FIXED:
+                fixed[side] = fixed[side] + table.logs.ravel()[cells]
+                continue
+            if table.kind == stages.BY_ROW:
+                where = codes.add(cells), table.logs[0].size
+            else:
+                where = numbers.add(table.logs.reshape(len(table.logs), -1)[:, cells]), len(table.logs)
+            first = self._timeline.terms[term * TERM + FIRST]
+            varying[side].append([place, first, table.kind, starts[term], *where, table.lowest])
+            self._moving.update([term][side:])
+        peak = max(fixed[0].max(), -1e300)
+        gather = np.arange(math.prod(sizes[:carried])).reshape(sizes[:carried]).transpose([*passed, *dropped])
+        counts = [math.prod(sizes[slot] for slot in slots) for slots in (dropped, passed, new)]
+        return [
+            *counts,
+            counts[2] * (counts == [counts[2], 1, counts[2]] and not varying[0]),
+            len(pattern.rows),
+            codes.add(gather),
+            numbers.add(fixed[0] - peak, np.exp(fixed[0] - peak), peak),
+            numbers.add(fixed[1]),
+            codes.add(*varying[0], *varying[1]),
+            *map(len, varying),
+        ]
+
+    def data(self, observed: Mapping[Law, Floats]) -> Floats:
+        """What the rows of all the terms hold, with new values for some laws."""
+        parts = []
+        for term, (law, table) in enumerate(zip(self._laws, self._tables, strict=True)):
+            if law in observed:
+                parts.append(table.data_for(observed[law], checked=term in self._moving))
+            elif table.kind != stages.FIXED:
+                parts.append(table.data)
+        return parts[0].ravel() if len(parts) == 1 else np.concatenate([np.empty(0), *parts], axis=None)
+
+    def run(self, kernel: Kernel[..., Any], *rest: Any, times: int = 1) -> Any:
+        """Call a kernel with the plan and then the rest of its arguments."""
+        if kernel not in self._bound:
+            self._bound[kernel] = tiering.bind(kernel, *self._plan)
+        return self._bound[kernel](times * self.operations, *rest)
+
+    @cached_property
+    def _strides(self) -> Ints32:
+        """For each pattern and place in its message, the number of cells from one state to the next."""
+        strides = np.ones((len(self._shapes), _MOST_CARRIED), np.int32)
+        for own, shape in zip(strides, self._shapes, strict=True):
+            own[: len(shape)] = [math.prod(shape[place + 1 :]) for place in range(len(shape))]
+        return strides
+
+    @cached_property
+    def starts(self) -> Ints32:
+        """The first cell of each stage's message, and then the end of the last."""
+        starts = np.ones(self.stages + 1, np.int32)
+        self._cells.astype(np.int32).take(self._timeline.patterns, out=starts[1:], mode="clip")
+        return np.cumsum(starts, out=starts)
+
+    def places(self, elements: Ints32 | Positions, size: int) -> Places:
+        timeline = self._timeline
+        seen = timeline.seen.take(elements)
+        if len(seen) and size > 1 and (np.diff(seen) == 1).all():
+            first, start = int(seen[0]), int(self.starts[seen[0]])
+            if self.starts[first + len(seen)] - start == len(seen) * size:
+                return Places(seen, np.ones(len(seen), np.int32), size, first, start)
+        return Places(seen, self._strides[timeline.patterns[seen], timeline.places[elements]], size)

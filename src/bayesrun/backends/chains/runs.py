@@ -1,0 +1,239 @@
+"""The inner loops of the quick passes, each over a run of stages that have the same moves.
+
+`run` holds the message before the stages, and then theirs. Every loop comes twice: for any stages, and for plain ones
+with a `tiny` number of states, whose message stays in registers.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TypeAlias
+
+from bayesrun.backends.chains.stages import DROPPED, NEW, PASSED, Tiny
+from bayesrun.native.kernels import Floats, Ints, helper, local, part, row, vector_helper
+from bayesrun.native.vectors import dot
+
+MOST_TINY = 8
+_SAFE, _DEEP, _LEAST = 1e-100, -500.0, 1e-300
+_WIDE, _NARROW, _SINGLE = (0,) * 16, (0,) * 4, (0,)
+# A stage's form, the order in which it reads the message before it, and the logs of its moves and their exponentials.
+Step: TypeAlias = tuple[Ints, Ints, Floats, Floats]
+
+
+@vector_helper
+def _columns(step: Step, before: Floats, found: Floats, maximise: bool, width: Tiny) -> None:
+    """Take the new states so many at a time. The last group may overlap the one before."""
+    (form, gather, logs, weights), own = step, local(width)
+    dropped, new = form[DROPPED], form[NEW]
+    for kept in range(form[PASSED]):
+        olds = row(gather, kept, dropped)
+        for group in range(0, new, len(width)):
+            first = min(group, new - len(width))
+            moves = part(logs if maximise else weights, kept * dropped * new + first, len(logs))
+            for lane in range(len(width)):
+                own[lane] = -math.inf if maximise else 0.0
+            for old in range(dropped if maximise else 0):
+                log, onward = row(before, olds[old], 1)[0], row(moves, old, new)
+                for lane in range(len(width)):
+                    reached = log + onward[lane]
+                    own[lane] = reached if reached > own[lane] else own[lane]
+            for old in range(0 if maximise else dropped):
+                chance, onward = row(before, olds[old], 1)[0], row(moves, old, new)
+                for lane in range(len(width)):
+                    own[lane] += chance * onward[lane]
+            target = part(found, kept * new + first, len(found))
+            for lane in range(len(width)):
+                target[lane] = own[lane]
+
+
+@helper
+def _predict(step: Step, before: Floats, found: Floats, maximise: bool) -> None:
+    """For each cell of a stage's message, the sum over the dropped states, or in logs the maximum."""
+    if step[0][NEW] >= len(_WIDE):
+        _columns(step, before, found, maximise, _WIDE)
+    elif step[0][NEW] >= len(_NARROW):
+        _columns(step, before, found, maximise, _NARROW)
+    else:
+        _columns(step, before, found, maximise, _SINGLE)
+
+
+@vector_helper
+def _predict_tiny(before: Floats, weights: Floats, sums: Floats, tiny: Tiny) -> None:
+    for state in range(len(tiny)):
+        sums[state] = before[0] * weights[state]
+    for old in range(1, len(tiny)):
+        for state in range(len(tiny)):
+            sums[state] += before[old] * weights[old * len(tiny) + state]
+
+
+@helper
+def _is_sound(step: Step, before: Floats, faint: bool) -> bool:
+    """Whether every small sum is truly zero. If any emission is `faint`, a zero may be one that underflowed."""
+    form, gather, logs, weights = step
+    dropped, new = form[DROPPED], form[NEW]
+    for kept in range(form[PASSED]):
+        for state in range(new):
+            total, reached = 0.0, False
+            for old in range(kept * dropped, (kept + 1) * dropped):
+                total += before[gather[old]] * weights[old * new + state]
+                reached |= logs[old * new + state] > -math.inf and (faint or before[gather[old]] > 0)
+            if reached and total < _SAFE:
+                return False
+    return True
+
+
+@vector_helper
+def advance(step: Step, run: Floats, sums: Floats, slack: float, faint: bool) -> float:
+    """Multiply emissions into messages. Returns the log of what they were divided by, or NaN if that is not safe."""
+    form, scale, least = step[0], 0.0, 1 / slack
+    size, cells = form[DROPPED] * form[PASSED], form[PASSED] * form[NEW]
+    for start in range(0, len(run) - size, cells):
+        before, after, total, small = part(run, start, len(run)), part(run, start + size, len(run)), 0.0, 0
+        _predict(step, before, sums, False)
+        for cell in range(cells):
+            small |= sums[cell] < _SAFE
+            after[cell] *= sums[cell]
+            total += after[cell]
+        if not total > _SAFE or (small and not _is_sound(step, before, faint)):
+            return math.nan
+        if not least < total < slack:
+            scale += math.log(total)
+            for cell in range(cells):
+                after[cell] /= total
+    return scale
+
+
+@vector_helper
+def advance_tiny(step: Step, run: Floats, slack: float, faint: bool, tiny: Tiny) -> float:
+    size, message, sums, scale, least = len(tiny), local(tiny), local(tiny), 0.0, 1 / slack
+    for cell in range(size):
+        message[cell] = run[cell]
+    for stage in range(1, len(run) // size):
+        after, total, small = row(run, stage, size), 0.0, False
+        _predict_tiny(message, step[3], sums, tiny)
+        for cell in range(size):
+            small |= sums[cell] < _SAFE
+            message[cell] = after[cell] * sums[cell]
+            total += message[cell]
+        if small and not _is_sound(step, row(run, stage - 1, size), faint):
+            return math.nan
+        if not least < total < slack:
+            if not total > _SAFE:
+                return math.nan
+            scale += math.log(total)
+            for cell in range(size):
+                message[cell] /= total
+        for cell in range(size):
+            after[cell] = message[cell]
+    return scale
+
+
+@vector_helper
+def retreat(step: Step, run: Floats, ratios: Floats) -> None:
+    """From the posterior probabilities of the last message, replace the others by theirs."""
+    form, gather, _, weights = step
+    dropped, new = form[DROPPED], form[NEW]
+    size, cells = dropped * form[PASSED], form[PASSED] * new
+    for start in range(len(run) - size - cells, -1, -cells):
+        before, later, total = part(run, start, len(run)), part(run, start + size, len(run)), 0.0
+        _predict(step, before, ratios, False)
+        for cell in range(cells):
+            ratios[cell] = later[cell] / (ratios[cell] + _LEAST)
+            total += later[cell]
+        for kept in range(form[PASSED]):
+            for old in range(kept * dropped, (kept + 1) * dropped):
+                before[gather[old]] *= dot(row(weights, old, new), row(ratios, kept, new), new)
+        for cell in range(cells):
+            later[cell] /= total
+
+
+@helper
+def retreat_tiny(step: Step, run: Floats, tiny: Tiny) -> None:
+    size, weights, later, ratios = len(tiny), step[3], local(tiny), local(tiny)
+    for cell in range(size):
+        later[cell] = run[len(run) - size + cell]
+    for stage in range(len(run) // size - 1, 0, -1):
+        before, after, total = row(run, stage - 1, size), row(run, stage, size), 0.0
+        _predict_tiny(before, weights, ratios, tiny)
+        for cell in range(size):
+            ratios[cell] = later[cell] * (1 / (ratios[cell] + _LEAST))  # the division waits for no other stage
+            total += later[cell]
+        for cell in range(size):
+            after[cell] = later[cell] / total
+        for old in range(size):
+            later[old] = before[old] * dot(row(weights, old, size), ratios, size)
+    for cell in range(size):
+        run[cell] = later[cell]
+
+
+@helper
+def climb(step: Step, run: Floats, best: Floats) -> float:
+    """As `advance`, for the maximum and in logs."""
+    form, scale = step[0], 0.0
+    size, cells = form[DROPPED] * form[PASSED], form[PASSED] * form[NEW]
+    for start in range(0, len(run) - size, cells):
+        after, shallow = part(run, start + size, start + size + cells), 0
+        _predict(step, part(run, start, len(run)), best, True)
+        for cell in range(cells):
+            after[cell] += best[cell]
+            shallow |= after[cell] > _DEEP
+        if not shallow:
+            peak = -1e300
+            for cell in range(cells):
+                peak = max(peak, after[cell])
+            for cell in range(cells):
+                after[cell] -= peak
+            scale += peak
+    return scale
+
+
+@helper
+def descend(step: Step, run: Floats, path: Ints, cell: int) -> int:
+    """Fill in the best cell of each stage, from that of the last. Returns that of the message before them."""
+    form, gather, logs, _ = step
+    dropped, new = form[DROPPED], form[NEW]
+    for stage in range(len(path) - 1, -1, -1):
+        path[stage], kept, best, chosen = cell, cell // new if cell >= new else 0, -math.inf, 0
+        before, olds = part(run, stage * form[PASSED] * new, len(run)), row(gather, kept, dropped)
+        moves = part(logs, kept * (dropped - 1) * new + cell, len(logs))
+        for old in range(dropped):
+            log = row(before, olds[old], 1)[0] + row(moves, old, new)[0]
+            chosen, best = old if log > best else chosen, log if log > best else best
+        cell = olds[chosen]
+    return cell
+
+
+@helper
+def climb_tiny(logs: Floats, last: Floats, emissions: Floats, path: Ints, tiny: Tiny) -> float:
+    """Only the `last` message is kept. For each stage `path` gets, four bits to a state, the best state before it."""
+    size, message, best, scale = len(tiny), local(tiny), local(tiny), 0.0
+    for cell in range(size):
+        message[cell] = last[cell]
+    stage = 0
+    while stage < len(path):
+        peak = 0.0
+        while peak > _DEEP and stage < len(path):  # a loop of its own, so that no stage waits for its peak
+            own, choices, peak = row(emissions, stage, size), 0, -1e300
+            for state in range(size):
+                top, chosen = message[0] + logs[state], 0
+                for old in range(1, size):
+                    reached = message[old] + logs[old * size + state]
+                    top, chosen = reached if reached > top else top, old if reached > top else chosen
+                best[state], choices = top + own[state], choices | chosen << 4 * state
+            for cell in range(size):
+                message[cell], peak = best[cell], best[cell] if best[cell] > peak else peak
+            row(path, stage, 1)[0], stage = choices, stage + 1
+        for cell in range(size):
+            message[cell] -= peak
+        scale += peak
+    for cell in range(size):
+        last[cell] = message[cell]
+    return scale
+
+
+@helper
+def descend_tiny(path: Ints, cell: int) -> int:
+    for stage in range(len(path) - 1, -1, -1):
+        own = row(path, stage, 1)
+        own[0], cell = cell, own[0] >> 4 * cell & 15
+    return cell

@@ -1,0 +1,220 @@
+"""New values for data that are only ever observed, put into a model without lowering it again.
+
+That is so of an array that is named only on the left of likelihoods, in `observe X = y`, and in `length` and `size`.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesrun.algebra.arrays import known
+from bayesrun.algebra.build import ONE, where
+from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, shape_of
+from bayesrun.algebra.operations import Floats
+from bayesrun.model.conditions import Conditions
+from bayesrun.model.inputs import Cells, DataValue
+from bayesrun.model.laws import Law
+from bayesrun.model.likelihoods import Observation
+from bayesrun.model.model import Model
+from bayesrun.model.regions import base_of
+from bayesrun.model.series import Series, held_by
+from bayesrun.model.values import BOOL, counting
+from bayesrun.model.variables import RandomVariable
+from bayesrun.syntax import nodes as ast
+
+_MOST_CODES = 4096
+
+
+def uses(node: object) -> Iterator[ast.Name | ast.Call]:
+    """Every call in a piece of syntax, and every name of which more is wanted than its shape."""
+    pending = [node]
+    for item in pending:
+        if isinstance(item, ast.Name | ast.Call):
+            yield item
+        if isinstance(item, ast.Call) and item.function in ("length", "size") and item.arguments:
+            pending += item.arguments[isinstance(item.arguments[0], ast.Name) :], item.named, item.given
+        elif isinstance(item, ast.Node):
+            pending += vars(item).values()
+        elif isinstance(item, tuple | list):
+            pending += item
+
+
+class _Likelihood(NamedTuple):
+    """`law` is that of the rows with no gaps. It holds the data at `places`, or with none the whole in order."""
+
+    observation: Observation
+    law: Law
+    places: Positions | None
+    allowed: set[tuple[float, float]]  # ranges of whole numbers that every row is known to allow
+
+    def values(self, data: Floats) -> Floats:
+        flat = data.ravel() if self.places is None else data.take(self.places)
+        return flat.reshape(self.law.plate.size, *self.law.value.shape)
+
+    def allows(self, values: Floats) -> bool:
+        """Whether they are finite, and the distribution could give them."""
+        distribution, plate, dims = self.law.distribution, self.law.plate, self.law.value.dims
+        if distribution.normal:
+            return bool(np.isfinite(values).all())
+        low, high = ends = float(np.minimum.reduce(values, None)), float(np.maximum.reduce(values, None))
+        if ends not in self.allowed and high - low < _MOST_CODES and self._rows_are_alike():
+            codes = np.arange(low, high + 1)
+            if self._could_give(codes, Axis(len(codes))) and len(self.allowed) < _MOST_CODES:
+                self.allowed.add(ends)
+        if ends in self.allowed:
+            return bool((np.floor(values) == values).all())
+        return high - low < np.inf and self._could_give(values, plate, *dims)
+
+    def _rows_are_alike(self) -> bool:
+        law = self.law
+        varying = any(law.plate in expr.axes and not expr.sources for expr in law.distribution.expressions())
+        return law.distribution.discrete and not (varying or law.value.dims)
+
+    def _could_give(self, values: Floats, *axes: Axis) -> bool:
+        outside = self.law.distribution.outside(Array(Constant(values, axes), axes[1:]), provably=True)
+        return isinstance(outside, Constant) and not outside.values.any()
+
+
+class _Input(NamedTuple):
+    """What new values must be like, and where they go. Under a likelihood, the elements in `gaps` are variables."""
+
+    shape: tuple[int, ...]
+    kind: str
+    gaps: np.ndarray | None
+    likelihoods: list[_Likelihood]
+    variables: list[RandomVariable]
+    spare: bool  # whether a likelihood may leave out some elements, which would still be variables if they were gaps
+
+    def fits(self, cells: DataValue) -> bool:
+        if not isinstance(cells, Cells) or cells[1:] != Cells(cells.values, self.kind)[1:]:
+            return False
+        if self.gaps is not None and self.likelihoods:
+            return np.array_equal(np.isnan(cells.values), self.gaps)
+        return cells.values.shape == self.shape and not (self.spare and np.isnan(cells.values).any())
+
+
+class Rebinding:
+    """A model and new `data`, which give new `values` to some of its laws, and change what it has `observed`."""
+
+    def __init__(self, base: Model, inputs: Mapping[str, _Input], data: Mapping[str, Cells]) -> None:
+        self._base, self._inputs, self.data = base, inputs, data
+        self.values: dict[Law, Floats] = {}
+        self.observed: Conditions = base.observed
+
+    @staticmethod
+    def of(model: Model) -> Rebinding:
+        """With no new data yet."""
+        return Rebinding(model, dict(_inputs(model)), {})
+
+    def with_data(self, data: Mapping[str, DataValue]) -> Rebinding | None:
+        """None unless the model would be the same in all else. Whatever is wrong with the data is left to that."""
+        new = Rebinding(self._base, self._inputs, {**self.data, **data})  # type: ignore[dict-item]
+        new.values, new.observed = dict(self.values), self.observed
+        for name in data:
+            if (own := self._inputs.get(name)) is None or not own.fits(cells := new.data[name]):
+                return None
+            for likelihood in own.likelihoods:
+                new.values[likelihood.law] = values = likelihood.values(cells.values)
+                if not likelihood.allows(values):
+                    return None
+            for variable in own.variables:
+                if (held := held_by(variable, cells)) is None:
+                    return None
+                findings = Series({**Series.of(new.observed.findings).arrays, variable: held})
+                new.observed = new.observed._replace(findings=findings)
+        return new
+
+    @cached_property
+    def laws(self) -> dict[Law, Law]:
+        """What takes the place of each law in `values`."""
+        return {law: _holding(law, Constant(own, (law.plate, *law.value.dims))) for law, own in self.values.items()}
+
+    @cached_property
+    def model(self) -> Model:
+        """Its `names` still stand for the old data, so it serves only queries that do not use those."""
+        model = self._base.with_laws([self.laws.get(law, law) for law in self._base.laws])
+        data = {
+            own.observation.law: self.data[name].values for name in self.data for own in self._inputs[name].likelihoods
+        }
+        model.observed, model.observations = (
+            self.observed,
+            [
+                seen._replace(law=self.laws.get(seen.law) or _with_gaps(seen, data[seen.law]))
+                if seen.law in data
+                else seen
+                for seen in model.observations
+            ],
+        )
+        return model
+
+
+def _with_gaps(observation: Observation, data: Floats) -> Law:
+    law = observation.law
+    axes = (law.plate, *law.value.dims)
+    values = data.take(observation.places()).reshape(shape_of(axes))
+    return _holding(law, where(Constant(np.isnan(values), axes), law.value.expr, Constant(np.nan_to_num(values), axes)))
+
+
+def _holding(law: Law, expr: Expr) -> Law:
+    return Law(law.name, law.plate, Array(expr, law.value.dims), law.distribution, law.span)
+
+
+def _inputs(model: Model) -> Iterator[tuple[str, _Input]]:
+    declarations = model.names.declarations
+    statements = declarations.statements
+    if model.diagram or any(isinstance(statement, ast.Learn | ast.Elicit) for statement in statements):
+        return
+    conditions = [
+        node for statement in statements if isinstance(statement, ast.Observe) for node in statement.conditions
+    ]
+    lets = [statement for statement in statements if isinstance(statement, ast.Let)]
+    everywhere, aliased = (
+        Counter(use.name for use in uses(nodes) if isinstance(use, ast.Name))
+        for nodes in (statements, [conditions, lets])
+    )
+    observed: dict[str, list[RandomVariable]] = {}
+    for node in conditions:
+        match node:
+            case ast.Comparison(operators=("=",) | ("==",), operands=(ast.Name(name=left), ast.Name(name=right))):
+                unknown = model.names.unknowns.get(left)
+                if unknown and unknown.is_plain and aliased[left] == 1 and right not in (unknown.variable.states or ()):
+                    observed.setdefault(right, []).append(unknown.variable)
+    for name, (value, table) in model.names.columns.items():
+        data, stated = value.known(), declarations.likelihoods.get(name, [])
+        if table is not None or data is None or value.states not in (None, BOOL) or value.mask is not ONE:
+            continue
+        plain = value.dims and value.labels == counting(value.shape)
+        named = all(isinstance(base_of(statement.observed), ast.Name) for statement in stated)
+        if plain and named and everywhere[name] == 1 + len(stated) + len(observed.get(name, ())):
+            found = [_likelihood(model, seen, data) for seen in model.observations if seen.law.name == name]
+            if len(likelihoods := [own for own in found if own]) == len(stated):
+                gaps, kind = np.isnan(data), "truth" if value.states else "number"
+                spare = any(own.places is not None for own in likelihoods)
+                yield (
+                    name,
+                    _Input(data.shape, kind, gaps if gaps.any() else None, likelihoods, observed.get(name, []), spare),
+                )
+
+
+def _likelihood(model: Model, observation: Observation, data: Floats) -> _Likelihood | None:
+    """None unless one law simply holds the rows that are not missing."""
+    laws = [law for law in model.laws if law.span is observation.law.span and law.observed]
+    if len(laws) != 1 or laws[0].variable is not None:
+        return None
+    law, places = laws[0], observation.positions
+    if places is not None and np.array_equal(places, np.arange(data.size)):
+        places = None
+    if observation.law.variable is not None:
+        places = observation.places()
+        places = places[~np.isnan(data.take(places)).any(axis=1)]
+    found, held = (
+        _Likelihood(observation, law, places, set()),
+        known(Array(law.value.expr, (law.plate, *law.value.dims))),
+    )
+    size = data.size if places is None else places.size
+    return found if held is not None and held.size == size and np.array_equal(held, found.values(data)) else None
