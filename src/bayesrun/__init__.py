@@ -36,6 +36,13 @@ __all__ = [
 ]
 
 
+def load_ipython_extension(shell: object) -> None:
+    """What `%load_ext bayesrun` calls."""
+    from bayesrun.notebook import register
+
+    register(shell)
+
+
 def __getattr__(name: str) -> object:
     """The rest is imported on first use, so that the command can set NumPy up before that is loaded."""
     if name not in __all__:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -92,6 +92,15 @@ class Model:
         """Answer the model's own queries."""
         settings = self._with(options)
         return Answers([self._evaluator.answer(query, settings) for query in self._evaluator.queries], self.notes)
+
+    def attempts(self, **options: Any) -> Iterator[Answer | BayesError]:
+        """As `run`, but a query that fails gives its fault in place of an answer, and the rest go on."""
+        settings = self._with(options)
+        for query in self._evaluator.queries:
+            try:
+                yield self._evaluator.answer(query, settings)
+            except BayesError as error:
+                yield error
 
     def score(
         self,
@@ -238,7 +247,7 @@ def _on_cluster(budget: Budget, cluster: Any) -> Budget:
     return with_cluster(budget, cluster)
 
 
-def _model(
+def read_model(
     read: Callable[[], Declarations], data: Mapping[str, Any] | None, max_memory: int | str | None, cluster: Any
 ) -> Model:
     budget = _on_cluster(Budget() if max_memory is None else Budget(memory_size(max_memory)), cluster)
@@ -261,7 +270,7 @@ def load(
     A `cluster` serves `learn`, and then whatever the model is asked.
     """
     loader = FileLoader(Path(path).parent)
-    return _model(
+    return read_model(
         lambda: Declarations(read_declarations(path), loader, os.path.realpath(path)), data, max_memory, cluster
     )
 
@@ -278,7 +287,7 @@ def loads(
     from bayesrun.syntax.parser import parse
 
     loader = FileLoader(None if folder is None else Path(folder), confined=True)
-    return _model(lambda: Declarations(parse(text, "<text>"), loader), data, max_memory, cluster)
+    return read_model(lambda: Declarations(parse(text, "<text>"), loader), data, max_memory, cluster)
 
 
 def run(

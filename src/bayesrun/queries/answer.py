@@ -89,6 +89,12 @@ class Answer:
         array.flags.writeable = False  # later answers may share it
         return array
 
+    def to_frame(self, library: str = "pandas") -> Any:
+        """The answer as a tidy data frame of pandas, polars or pyarrow."""
+        from bayesrun.output.frames import answer_frame
+
+        return answer_frame(self, library)
+
     def plot(self, ax: Any = None, kind: str = "answer") -> Any:
         """Draw the answer, or with `kind="ranks"` the rank plots of its chains.
 
@@ -144,6 +150,12 @@ class Answers(Sequence[Answer]):
 
     def __iter__(self) -> Iterator[Answer]:
         return iter(self._answers)
+
+    def to_frame(self, library: str = "pandas") -> Any:
+        """The frames of all the answers, one under another, with columns `query`, `method` and `exact`."""
+        from bayesrun.output.frames import answers_frame
+
+        return answers_frame(self._answers, library)
 
     def _repr_html_(self) -> str:
         from bayesrun.output.markup import answers_cell

@@ -53,6 +53,7 @@ class Result(NamedTuple):
     mcse: Any = None
     notes: tuple[str, ...] = ()
     detail: Any = None
+    table: Callable[[], dict[str, Any]] | None = None  # for `given each`: the rows' columns, and then the answer's
 
     @property
     def value(self) -> Any:

@@ -6,6 +6,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -47,13 +48,13 @@ class _Run:
         self.rows += len(part)
         self.budget.report("Scoring rows", self.rows, None)
 
-    def _result(self, values: Any, methods: Iterable[str] = (), notes: Iterable[str] = (), error: float = 0) -> Result:
+    def _result(self, methods: Iterable[str] = (), notes: Iterable[str] = (), error: float = 0) -> Result:
         notes = [*self.each.notes, *notes]
         if self._impossible:
             count = f"{self._impossible:,} rows are" if self._impossible > 1 else "1 row is"
             notes.append(f"{count} impossible under the model, and answered NA; the first is {self._first_impossible}")
         method = least_exact([*methods] or [self.context.settings.method or "elimination"])
-        return Result(values, method, "rows", error if method in MONTE_CARLO else None, tuple(notes), self.rows)
+        return Result(None, method, "rows", error if method in MONTE_CARLO else None, tuple(notes), self.rows)
 
 
 class _Scorer(NamedTuple):
@@ -110,13 +111,12 @@ class Together(_Run):
         with closing(self._packed(scorer)) as packed:
             if sink is not None:
                 sink.take(packed)
-                return self._result(None, methods)
-            values = []
-            for numbers in packed:
-                failed = np.isnan(numbers).all(axis=1).tolist()
-                rows = plain(numbers) if np.isnan(numbers).any() else numbers.tolist()
-                values += [None if bad else answers.value(row) for row, bad in zip(rows, failed, strict=True)]
-        return self._result(values, methods)
+                return self._result(methods)
+            numbers = np.concatenate(list(packed))
+        failed, cells = np.isnan(numbers).all(axis=1).tolist(), plain(numbers)
+        values = [None if bad else answers.value(row) for row, bad in zip(cells, failed, strict=True)]
+        rows = Rows(dict(zip(scorer.headings, numbers.T, strict=True)), each.table)
+        return self._result(methods)._replace(content=values, table=rows.joined)
 
     def _packed(self, scorer: _Scorer) -> Generator[Any, None, None]:
         begun: deque[DataTable] = deque()
@@ -207,16 +207,19 @@ class OneByOne(_Run):
         self._methods: set[str] = set()
         self._notes: dict[str, None] = {}
         self._worst_error = 0.0
-        self._headings: list[str] = []
 
     def result(self) -> Result:
-        values = None
-        parts = ((part, self._batch(part)) for part in self.each.table.batches())
-        if self.context.sink is not None:
-            self.context.sink(Rows(self._columns(results), part) for part, results in parts)
-        else:
-            values = [None if result is None else result.value for _, results in parts for result in results]
-        return self._result(values, self._methods, self._notes, self._worst_error)
+        table, named, sink = self.each.table, self.each.question.headings, self.context.sink
+        sheet = _Sheet(named() if named else None)
+        parts = ((part, self._batch(part)) for part in table.batches())
+        if sink is not None:
+            sink(Rows(sheet.columns(results), part) for part, results in parts)
+            return self._result(self._methods, self._notes, self._worst_error)
+        results = [result for _, own in parts for result in own]
+        return self._result(self._methods, self._notes, self._worst_error)._replace(
+            content=[None if result is None else result.value for result in results],
+            table=partial(sheet.joined, results, table),
+        )
 
     def _batch(self, part: DataTable) -> list[Result | None]:
         if len(self._results) > _MOST_REMEMBERED:
@@ -246,8 +249,15 @@ class OneByOne(_Run):
                 errors = (error for _, error in flattened(result.mcse, "") if isinstance(error, float))
                 self._worst_error = max([self._worst_error, *errors])
 
-    def _columns(self, results: Sequence[Result | None]) -> dict[str, Any]:
-        rows = [{} if result is None else dict(_entries(result, self.each.question)) for result in results]
+
+class _Sheet:
+    """Answers as columns, which are those that the first of them have. `named` are any that the question names."""
+
+    def __init__(self, named: Sequence[str] | None) -> None:
+        self._named, self._headings = named, list[str]()
+
+    def columns(self, results: Sequence[Result | None]) -> dict[str, Any]:
+        rows = [{} if result is None else dict(self._cells(result)) for result in results]
         self._headings = self._headings or list(dict.fromkeys(heading for row in rows for heading in row))
         columns = {heading: [row.get(heading) for row in rows] for heading in self._headings}
         return {
@@ -255,17 +265,18 @@ class OneByOne(_Run):
             for name, own in columns.items()
         }
 
+    def joined(self, results: Sequence[Result | None], table: DataTable) -> dict[str, Any]:
+        return Rows(self.columns(results), table).joined()
 
-def _entries(result: Result, question: Question) -> Iterator[tuple[str, Any]]:
-    """One row's answer as named cells."""
-    if result.kind == "several" and question.headings is not None:
-        return ((f"P({name} = {state})", p) for name, table in result.value.items() for state, p in table.items())
-    if question.headings is not None:
-        return zip(question.headings(), (cell for _, cell in flattened(result.value, "")), strict=True)
-    return (
-        (path or _ANSWER, {"inf": math.inf, "-inf": -math.inf}.get(cell, cell))
-        for path, cell in flattened(result.value, "")
-    )
+    def _cells(self, result: Result) -> Iterator[tuple[str, Any]]:
+        if result.kind == "several" and self._named is not None:
+            return ((f"P({name} = {state})", p) for name, table in result.value.items() for state, p in table.items())
+        if self._named is not None:
+            return zip(self._named, (cell for _, cell in flattened(result.value, "")), strict=True)
+        return (
+            (path or _ANSWER, {"inf": math.inf, "-inf": -math.inf}.get(cell, cell))
+            for path, cell in flattened(result.value, "")
+        )
 
 
 def flattened(value: Any, path: str) -> Iterator[tuple[str, Any]]:
