@@ -179,10 +179,16 @@ def raise_all(errors: Sequence[BayesError]) -> None:
 def did_you_mean(word: str, known: Iterable[str]) -> str | None:
     """A hint naming the known word that is closest to `word`, if one is close."""
     from difflib import get_close_matches
+    from unicodedata import normalize
 
     by_folded = {name.casefold(): name for name in known if name != word}
     close = get_close_matches(word.casefold(), by_folded, n=1)
-    return f"did you mean `{by_folded[close[0]]}`?" if close else None
+    if not close:
+        return None
+    meant = by_folded[close[0]]
+    if normalize("NFKC", meant) == normalize("NFKC", word):
+        return f"did you mean `{meant}`? It looks alike, but is spelt {meant!a} and not {word!a}"
+    return f"did you mean `{meant}`?"
 
 
 def listing(words: Iterable[str], conjunction: str = "and", most: int = 12) -> str:

@@ -4,6 +4,8 @@ import pickle
 import subprocess
 import sys
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from network_samples import random_network
 from row_files import write_rows
@@ -116,3 +118,21 @@ def test_reading_and_writing_import_neither_pandas_nor_the_parser(tmp_path):
 )
 def test_match_state(text, states, position):
     assert match_state(text, states) == position
+
+
+def test_a_networks_names_are_composed(tmp_path):
+    write_network(random_network(0, ["Gro\u0308ße", "B"]), tmp_path / "n.xml")
+    assert {(node.name, node.parents) for node in read_declarations(tmp_path / "n.xml").nodes} == {
+        ("Größe", ()),
+        ("B", ("Größe",)),
+    }
+
+
+@pytest.mark.parametrize(
+    ("column", "words"),
+    [(pa.array([1], pa.duration("s")), "durations"), (pa.array([b"\xff"]).view(pa.string()), "not UTF-8")],
+)
+def test_parquet_columns_that_are_not_values(tmp_path, column, words):
+    pq.write_table(pa.table({"x": column}), tmp_path / "d.parquet")
+    with pytest.raises(DataError, match=words):
+        FileLoader(tmp_path).data("d.parquet").column("x")

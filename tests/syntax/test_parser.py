@@ -185,3 +185,9 @@ def test_damaged_text_parses_or_gives_located_faults(edits):
         assert all(fault.hint and 0 <= fault.span.start <= fault.span.end <= len(text) for fault in error.faults)
     else:
         assert parse(to_source(program), "test") == program
+
+
+@pytest.mark.parametrize("ending", "\v\x85\u2028\u2029")
+def test_a_slides_line_ending_ends_a_comment_but_not_a_string(ending):
+    first, second = parse(f'let a = 1 # 5" nails{ending}let b = "x{ending}y"', "test").statements
+    assert (first.value.value, second.value.value, second.span.line) == (1, f"x{ending}y", 2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from itertools import islice, product
 
@@ -122,6 +123,17 @@ def lower_table(
     region: Region, table: ast.Table, states: tuple[str, ...] | None, notes: list[str]
 ) -> Lowered | tuple[list[Column], Floats]:
     """A table's distribution or, where it is all numbers and its parents are nodes, those parents and numbers."""
+    try:
+        return _lower_table(region, table, states, notes)
+    except BayesError as error:
+        if re.search(r"\b0,[0-9]", text := table.span.text) and not re.search(r"\.[0-9]", text):
+            error.hint = "write decimals with a point: `0,5` is two numbers"
+        raise
+
+
+def _lower_table(
+    region: Region, table: ast.Table, states: tuple[str, ...] | None, notes: list[str]
+) -> Lowered | tuple[list[Column], Floats]:
     scope, name = region.scope, table.target.span.text
     found = Lookup(region, table.parents, table.rows, len(states or ()))
     columns = found.columns()

@@ -14,6 +14,9 @@ _QUOTE_STATE = 'a state that is not a plain name or number goes in double quotes
 # Each pattern is matched at the start of a line that has no keyword.
 _OPENINGS = [
     (r"//|/\*|%|--", _COMMENT),
+    (r"```", "delete the lines of backticks around the model"),
+    (r"\{\\rtf", "this is rich text: save the model as plain text"),
+    (r"network\b|net\s*(\{|$)|<\w|<\?xml|BAYES|MARKOV", "a network's file must end in .bif, .net, .xml, .xdsl or .uai"),
     (r"(for|while)\b", "there are no loops: bind the index on the left, as in `prior theta[j in 1..8] ~ ...`"),
     (r"(model|parameters|transformed|generated)\b.*\{", "there are no blocks: write one statement on each line"),
     (r"(real|int|vector|matrix)[ <\[]", "there are no type declarations: use `data`, `prior` or `let`"),
@@ -65,7 +68,7 @@ _HABITS = [
 def opening_hint(word: Span) -> str | None:
     """Advice for a statement that begins with `word`, which is no keyword."""
     line = _rest_of_line(word)
-    if re.match(r"[-+*/@^~|{](?![-/*])", line):
+    if re.match(r"[-+*/@^~|{](?![-/*\\])", line):
         return _CONTINUATION if line[0] != "{" else "put the `{` at the end of the line before"
     return next((hint for pattern, hint in _OPENINGS if re.match(pattern, line)), None)
 

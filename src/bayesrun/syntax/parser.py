@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from bayesrun.errors import BayesError, LimitError, ParseError, Source, Span, raise_all
@@ -12,6 +13,8 @@ from bayesrun.syntax.reader import BREAK, Stuck, read, tokens
 MOST_BYTES = 16 << 20
 # A text with more faults than this is most likely not a model at all.
 _MOST_FAULTS = 100
+# How slides and word processors end a line. Outside quotes they must end it here too, or a comment would go on.
+_SOFT_BREAKS = "\v\x85\u2028\u2029"
 
 
 @collector_paused()
@@ -70,7 +73,11 @@ def _source(text: str, name: str) -> Source:
             Span(Source(name, text[:200]), 0, 0),
             'keep large data in a file of its own, as in `data d = "d.csv"`',
         )
-    return Source(name, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if any(map(text.__contains__, _SOFT_BREAKS)):
+        kept = rf'(#[^\n{_SOFT_BREAKS}]*|"[^"\n]*"|`[^`\n]*`)'
+        text = re.sub(f"{kept}|[{_SOFT_BREAKS}]", lambda found: found[1] or "\n", text)
+    return Source(name, text)
 
 
 def _skip_breaks(source: Source, position: int) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from bayesrun.errors import DataError, Source, Span
 from bayesrun.model.inputs import Network, NetworkNode
+from bayesrun.syntax.words import normalised
 
 _MARK = "bayesrun names: "
 
@@ -59,16 +60,21 @@ def with_stand_ins(
 
 
 def restore_names(network: Network, source: Source) -> Network:
+    """Names are also composed, as those in a model are."""
     at = source.text.rfind(_MARK + '{"')
-    if at < 0:
+    if at < 0 and source.text.isascii():
         return network
     import json
 
     span = Span(source, at, at + len(_MARK))
     damaged = DataError("the comment that lists this network's own names is damaged", span, "delete the comment")
     try:
-        changes: Mapping[str, tuple[str, Mapping[str, str]]] = json.JSONDecoder().raw_decode(source.text, span.end)[0]
+        changes: Mapping[str, tuple[str, Mapping[str, str]]] = (
+            json.JSONDecoder().raw_decode(source.text, span.end)[0] if at >= 0 else {}
+        )
         names = {node.name: changes.get(node.name, (node.name, {}))[0] for node in network.nodes}
+        if len(set(map(normalised, names.values()))) == len(names):
+            names = {written: normalised(name) for written, name in names.items()}
         nodes = tuple(
             node._replace(
                 name=names[node.name],

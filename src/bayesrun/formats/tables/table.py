@@ -146,6 +146,9 @@ class Table(DataTable):
         return match_cells(distinct, codes, states, self._cell_place(name), self._mark)
 
     def _encode(self, name: str, column: Any) -> tuple[list[str], NDArray[np.int32]]:
+        if pa.types.is_duration(column.type):
+            message = f"column `{name}` of {self.name} holds durations, which have no one unit"
+            raise DataError(message, hint="divide it by a day, an hour or a second")
         try:
             return encode(column)
         except pa.ArrowException:
