@@ -18,6 +18,8 @@ from bayesrun.algebra.operations import Floats
 Function: TypeAlias = Callable[..., Any]
 _NEAR_UNDERFLOW = 1e-250
 _MOST_TERMS = 5000
+# With both shapes above this, SciPy's incomplete beta is slow, and further on it is wrong near the mean.
+_VAST = 1e7
 
 
 def log_gamma_lower(a: Floats, x: Floats) -> Floats:
@@ -29,7 +31,24 @@ def log_gamma_upper(a: Floats, x: Floats) -> Floats:
 
 
 def log_beta_lower(a: Floats, b: Floats, x: Floats) -> Floats:
-    return _log_tail(_beta_lower, _beta_upper, a, b, x)
+    vast = (np.minimum(a, b) > _VAST) & (x > 0) & (x < 1)
+    if not vast.any():
+        return _log_tail(_beta_lower, _beta_upper, a, b, x)
+    with np.errstate(all="ignore"):
+        return np.where(
+            vast, _vast_beta_lower(a, b, x), log_beta_lower(np.where(vast, 1.0, a), b, np.where(vast, 0.0, x))
+        )
+
+
+def _vast_beta_lower(a: Floats, b: Floats, x: Floats) -> Any:
+    """Barndorff-Nielsen's corrected root of the deviance, whose error falls as the shapes to the power -3/2."""
+    gap, size = (x - a / (a + b)) * (a + b), np.sqrt(a / (a + b) * b)
+    halves = (
+        np.where(np.abs(t) < 1e-4, t**2 * (1 / 2 - t / 3 + t**2 / 4), t - np.log1p(t)) for t in (gap / a, -gap / b)
+    )
+    root = np.sign(gap) * np.sqrt(2 * (a * next(halves) + b * next(halves)))
+    correction = np.where(np.abs(root) < 1e-2, (b - a) / (a + b) / size / 3, np.log(gap / size / root) / root)
+    return special.log_ndtr(root + correction)
 
 
 def _log_tail(tail: Function, complement: Function, *given: Floats) -> Floats:

@@ -15,7 +15,6 @@ from bayesrun.algebra.build import (
     equal,
     exp,
     expm1,
-    lgamma,
     lift,
     log,
     log1mexp,
@@ -30,7 +29,16 @@ from bayesrun.algebra.build import (
 from bayesrun.algebra.graph import Expr
 from bayesrun.algebra.operations import Floats
 from bayesrun.distributions.base import Support, Tail, below, tail
-from bayesrun.distributions.family import HALF_LINE, REAL_LINE, Twin, Univariate, log_beta, log_beta_upper, special
+from bayesrun.distributions.family import (
+    HALF_LINE,
+    REAL_LINE,
+    Twin,
+    Univariate,
+    log_beta,
+    log_beta_upper,
+    log_rising,
+    special,
+)
 from bayesrun.distributions.signature import LOCATION, POSITIVE, REAL, SCALE, SUCCESS, Signature
 from bayesrun.errors import ModelError
 
@@ -128,7 +136,7 @@ class StudentT(Symmetric):
 
     def density(self, x: Expr) -> Expr:
         df, _, scale = self.standard
-        constant = lgamma((df + 1) / 2) - lgamma(df / 2) - (log(df) + LOG_PI) / 2
+        constant = log_rising(df / 2, lift(0.5)) - LOG_2PI / 2
         return constant - log(scale) - (df + 1) / 2 * log1p(self.score(x) ** 2 / df)
 
     def beyond(self, z: Expr) -> Expr:

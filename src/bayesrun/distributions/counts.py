@@ -22,6 +22,7 @@ from bayesrun.algebra.build import (
     log1p,
     log_phi,
     maximum,
+    minimum,
     phi,
     softplus,
     total,
@@ -35,6 +36,7 @@ from bayesrun.distributions.family import (
     COUNTS,
     Twin,
     Univariate,
+    is_vast,
     log_beta_ratio,
     log_beta_upper,
     log_gamma_ratio,
@@ -60,6 +62,9 @@ def log_factorial(count: Expr) -> Expr:
 
 
 def log_choose(n: Expr, k: Expr) -> Expr:
+    if is_vast(n):
+        fewer = minimum(k, n - k)
+        return log_gamma_ratio(n - fewer + 1, fewer) - log_factorial(fewer)
     return log_factorial(n) - log_factorial(k) - log_factorial(n - k)
 
 

@@ -207,9 +207,21 @@ def log_gamma_ratio(a: Expr, step: Expr) -> Expr:
     return log_rising(a, step) + weigh(step, log(a))
 
 
+def is_vast(count: Expr) -> bool:
+    """Whether it is known, and so large that the rounding of its log-gamma shows."""
+    return isinstance(count, Constant) and bool((count.values > 1e7).any())
+
+
 def log_beta_ratio(a: Expr, b: Expr, more_a: Expr, more_b: Expr) -> Expr:
     """log(B(a + more_a, b + more_b) / B(a, b))."""
-    return log_gamma_ratio(a, more_a) + log_gamma_ratio(b, more_b) - log_gamma_ratio(a + b, more_a + more_b)
+    ratio = log_gamma_ratio(a, more_a) + log_gamma_ratio(b, more_b) - log_gamma_ratio(a + b, more_a + more_b)
+    for own, other, many, few in (a, b, more_a, more_b), (b, a, more_b, more_a):
+        if is_vast(many):  # the same log-gammas, paired so that the two largest meet
+            paired = (
+                log_gamma_ratio(other, few) + log_gamma_ratio(own, other) - log_gamma_ratio(own + many, other + few)
+            )
+            ratio = where(many > other + few, paired, ratio)
+    return ratio
 
 
 def log_beta_upper(a: Operand, b: Operand, x: Expr, rest: Expr) -> Expr:

@@ -29,6 +29,8 @@ from bayesrun.distributions.continuous import LOG_2, LOG_PI, normal_density, pro
 from bayesrun.distributions.family import HALF_LINE, Twin, Univariate, log_rising, special
 from bayesrun.distributions.signature import POSITIVE, REAL, SCALE, Signature
 
+_ZETA_3 = 1.2020569031595942
+
 
 class GammaLike(Univariate):
     """X, or if `inverse` 1 / X, is Gamma with this `shape` and `rate`."""
@@ -180,7 +182,8 @@ class GeneralisedGamma(Univariate, listed=False):
         shape, rate, power = self.standard
         first, second = (log_rising(shape, order / power) for order in (1, 2))
         mean = where(shape + 1 / power > 0, exp(first) * (shape / rate) ** (1 / power), math.inf)
-        return mean, where(shape + 2 / power > 0, mean**2 * expm1(second - 2 * first), math.inf)
+        spread = where(shape > 1e8, 1 / (shape * power**2), second - 2 * first)  # which would cancel
+        return mean, where(shape + 2 / power > 0, mean**2 * expm1(spread), math.inf)
 
     def mode(self) -> Expr:
         shape, rate, power = self.standard
@@ -218,8 +221,9 @@ class Weibull(Univariate):
 
     def moments(self) -> tuple[Expr, Expr]:
         first, second = (lgamma(1 + order / self["shape"]) for order in (1, 2))
-        mean = self["scale"] * exp(first)
-        return mean, mean**2 * expm1(second - 2 * first)
+        mean, small = self["scale"] * exp(first), 1 / self["shape"]
+        series = small**2 * (math.pi**2 / 6 - 2 * _ZETA_3 * small)  # where the log-gammas would cancel
+        return mean, mean**2 * expm1(where(small < 1e-4, series, second - 2 * first))
 
     def mode(self) -> Expr:
         shape, scale = self.standard
