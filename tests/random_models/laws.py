@@ -83,7 +83,10 @@ class Law(NamedTuple):
 
     def log_density(self, x):
         own = self.call("logpmf" if self.discrete else "logpdf", x)
-        return own - np.log(self.mass(self.lower - self.discrete, self.upper)) if self.truncated else own
+        if not self.truncated:
+            return own
+        inside = (x >= self.lower) & (x <= self.upper)
+        return np.where(inside, own - np.log(self.mass(self.lower - self.discrete, self.upper)), -np.inf)
 
     def cdf(self, x):
         low = self.lower - self.discrete

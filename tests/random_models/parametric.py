@@ -108,13 +108,13 @@ def _fitted(rng, name, unknowns, rows, form):
     statements += [f"data $y = {data}", f"likelihood $y ~ {likelihood}"]
     kinks = [y[~np.isnan(y)] if name == "Laplace" and at == 0 else () for at, _, _ in unknowns]
     worlds, values, edges = grid(log_density, [prior.line(own) for prior, own in zip(priors, kinks, strict=True)])
-    quantities = _functions(rng, names, values, edges)
+    quantities = _functions(rng, names, values, edges, lambda x: log_density(x) - worlds.log_evidence)
     if form != "mixed" and name not in ("Laplace", "BetaBinomial"):
         quantities.append(law(*values).quantity("predictive($y)", cuts))
     return finished(rng, statements, worlds, quantities)
 
 
-def _functions(rng, names, values, edges):
+def _functions(rng, names, values, edges, log_posterior):
     """The parameters, and some functions of them."""
     quantities = [Quantity(*parts[:2], cuts=parts[2]) for parts in zip(names, values, edges, strict=True)]
     for x in list(quantities):
@@ -125,6 +125,10 @@ def _functions(rng, names, values, edges):
             options += [("log({})", np.log), ("1 / {}", np.reciprocal), ("sqrt({})", np.sqrt), ("{}^2", np.square)]
         text, function = pick(rng, options)
         quantities += [x, Quantity(text.format(x.text), function(x.mean), cuts=function(x.cuts))]
+        if text.startswith("exp"):
+            far = x.cuts[-1] + size * np.geomspace(1e-3, 1e12, 200)
+            shares = log_posterior(far) + np.log(far - x.cuts[-1]) if len(names) == 1 else np.nan
+            quantities[-1] = quantities[-1]._replace(beyond=[np.max(shares + k * far / size) for k in (1, 2)])
     if len(names) == 2:
         quantities.append(Quantity(" * ".join(names), values[0] * values[1], cuts=[]))
     return quantities
@@ -157,7 +161,10 @@ def forward(rng):
     x = child.quantity("$x", cuts)
     # Under a prior much wider than the child, the child's cdf is too sharp for the grid.
     sharp = np.abs(np.diff(child.cdf(cuts[:, None]))).max() > 0.1
-    quantities = [*_functions(rng, ["$a"], values, edges), *[x._replace(cuts=[]) if sharp else x] * 3]
+    quantities = [
+        *_functions(rng, ["$a"], values, edges, prior.log_density),
+        *[x._replace(cuts=[]) if sharp else x] * 3,
+    ]
     return finished(rng, [f"prior $a ~ {prior.text()}", f"node $x ~ {child.text(texts)}"], worlds, quantities)
 
 

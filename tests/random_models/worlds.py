@@ -18,6 +18,7 @@ class Quantity(NamedTuple):
     """Given each world, its mean, variance and cdf; with no `cdf`, the world fixes it.
 
     `cuts` are the thresholds that the worlds resolve exactly, if not all. Products of `loadings` are covariances.
+    `beyond` has the logs of what lies outside a grid of its first two moments, roughly, or NaN if that is unknown.
     """
 
     text: str
@@ -27,6 +28,7 @@ class Quantity(NamedTuple):
     cuts: Any = None
     loadings: Any = None
     continuous: bool = True
+    beyond: tuple = (-np.inf, -np.inf)
 
     def at_most(self, cut):
         return self.mean <= cut if self.cdf is None else self.cdf(cut)
@@ -100,16 +102,24 @@ def _question(rng, worlds, x, other):
         return Query(above, below._replace(value=1 - below.value))
     mean = worlds.average(x.mean)
     squares = (x.mean - mean) ** 2 + x.variance
+    if not x.beyond[1] < np.log(worlds.average(squares)) - 25 and x.beyond[1] != -np.inf:
+        return Query(f"E({x.text})", AtLeast(100 * mean)) if x.beyond[0] > np.log(mean) + 15 else None
     if not worlds.settles(squares):
         grows = np.all(x.mean >= 0) and worlds.average(np.where(worlds.rim, x.mean, 0)) > 0.5 * mean > 0
         return Query(f"E({x.text})", AtLeast(mean / 10)) if grows else None
     sd = np.sqrt(worlds.average(squares))
     spread = Near(sd, 1e-8 * abs(mean))
-    if what == "Cov" and other is not x and (within := _covariance(x, other)) is not None:
+    if (
+        what == "Cov"
+        and other is not x
+        and other.beyond[1] == -np.inf
+        and (within := _covariance(x, other)) is not None
+    ):
         centred = other.mean - worlds.average(other.mean)
         if worlds.settles(others := centred**2 + other.variance) and sd > 1e-7 * abs(mean):
             covariance = worlds.average((x.mean - mean) * centred + within)
-            return Query(f"Cov({x.text}, {other.text})", Near(covariance, sd * np.sqrt(worlds.average(others))))
+            size = np.sqrt(worlds.average(others)) + 1e-8 * abs(worlds.average(other.mean))
+            return Query(f"Cov({x.text}, {other.text})", Near(covariance, sd * size))
     if what == "posterior" and x.continuous and sd > 0:
         return Query(f"posterior({x.text})", {"mean": Near(mean, sd), "sd": spread})
     if what in ("SD", "Var"):

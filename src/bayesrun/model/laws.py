@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesrun.algebra.build import total
+from bayesrun.algebra.build import total, where
 from bayesrun.algebra.evaluate import evaluate
 from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, Source, Take, Variable, align, shape_of, walk
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.reads import Read, reads
 from bayesrun.algebra.rewrite import substitute
-from bayesrun.distributions.base import Distribution
+from bayesrun.distributions.base import NEVER, Distribution
 from bayesrun.errors import Span
+from bayesrun.model.ranges import misused
 from bayesrun.model.summaries import Summary as Summary
 from bayesrun.model.summaries import summarised
 from bayesrun.model.variables import RandomVariable
@@ -100,6 +101,12 @@ class Law:
         if self.summary is not None:
             return summarised(self.distribution, self.summary, self.name, self.span).log_density
         return total(self.distribution.log_density(self.value), self.plate)
+
+    def guarded_log_density(self) -> Expr:
+        """As `log_density`, but minus infinity where a value or an argument is out of its range."""
+        d = self.distribution
+        density = self.log_density() if self.summary else total(d.guarded_log_density(self.value), self.plate)
+        return where(misused(d, set()), NEVER, density)
 
     def map(self, rewrite: Callable[[Expr], Expr], plate: Axis | None = None) -> Law:
         value = Array(rewrite(self.value.expr), self.value.dims)

@@ -264,10 +264,12 @@ class Routes:
     def _sample(self) -> Posterior:
         from bayesrun.backends.sampling.run import sample
         from bayesrun.posteriors.draws import Draws
+        from bayesrun.posteriors.lacking import require_proper
 
         posterior = sample(self._rewrites.prepared, self.settings)
         if isinstance(posterior, Draws):
             posterior.problem = self.problem
+            require_proper(self.problem, posterior.batch.values)
         return posterior
 
     def _steps(self, route: str, posterior: Posterior) -> list[str]:

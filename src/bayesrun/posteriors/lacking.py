@@ -13,16 +13,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesrun.algebra.build import absolute, log, number, total, where
+from bayesrun.algebra.arrays import known
+from bayesrun.algebra.build import ONE, absolute, log
 from bayesrun.algebra.evaluate import Values, evaluate
-from bayesrun.algebra.graph import Apply, Array, Constant, Expr, Take, Variable, shape_of, walk
+from bayesrun.algebra.graph import Array, Constant, Expr, Take, Variable, shape_of, walk
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.reads import reads
 from bayesrun.algebra.rewrite import substitute
-from bayesrun.algebra.terms import add_up, simplify
-from bayesrun.distributions.base import NEVER, Distribution
+from bayesrun.algebra.terms import add_up
+from bayesrun.distributions.base import Distribution
+from bayesrun.errors import InferenceError
+from bayesrun.model.growth import has_pole, is_exponential, log_size
 from bayesrun.model.laws import Law, Problem
-from bayesrun.model.ranges import misused, range_of, range_of_support
+from bayesrun.model.ranges import range_of, range_of_support
 
 # The logs of the factors by which a move stretches. The last three show whether an integral ever settles.
 _STRETCHES = np.log(np.concatenate([2.0 ** np.arange(1, 12), 8.0 ** np.arange(4, 10), [1e20, 1e40, 1e60]]))
@@ -62,15 +65,32 @@ def lacking(problem: Problem, quantities: Array, order: int, draws: Values, weig
         if (moments := distribution.moments()) is not None and not found.all():
             problem = problem._replace(laws=tuple(other for other in problem.laws if other is not law))
             moment = moments[order - 1]
-    wild = _is_wild(moment)
+            if (values := known(Array(moment, quantities.dims))) is not None:
+                return ~np.isfinite(values)
+    wild = is_exponential(moment) or has_pole(moment)
     movable = (law for law in problem.laws if _is_movable(law) and law.variable in moment.sources)
     if found.all() or not (laws := [law for law in movable if wild or _has_heavy_tail(law.distribution)]):
         return found
     with np.errstate(all="ignore"):
-        probe = _Probe(problem, Array(moment, quantities.dims), laws, draws, weights, wild)
-        for move in probe.moves():
+        probe = _Probe(problem, Array(moment, quantities.dims), draws, weights, wild, laws)
+        for move in probe.moves(moment):
             found |= probe.exposes(move)
     return found
+
+
+def require_proper(problem: Problem, draws: Values) -> None:
+    """Chains can settle on a peak although, far away, a likelihood levels off under an improper prior."""
+    levelling = [law for law in problem.laws if law.observed and not law.distribution.normal]
+    for law in problem.laws:
+        if not law.distribution.proper and _is_movable(law) and any(law.variable in own.parents for own in levelling):
+            with np.errstate(all="ignore"):
+                probe = _Probe(problem, Array(ONE), draws, None, False, [law])
+                if any(probe.exposes(move) for move in probe.moves(law.value.expr)):
+                    raise InferenceError(
+                        f"the posterior is improper: the likelihood does not fall fast enough as `{law.name}` grows",
+                        law.span,
+                        "give it a proper prior",
+                    )
 
 
 def _leaf(problem: Problem, quantities: Array) -> tuple[Law, Distribution] | None:
@@ -111,30 +131,13 @@ def _is_movable(law: Law) -> bool:
     return law.variable is not None and not law.value.dims and law.distribution.support.kind == "real"
 
 
-def _is_wild(x: Expr) -> bool:
-    """Whether it can grow faster than any polynomial, or has a pole."""
-    for node in walk(x):
-        if isinstance(node, Apply) and node.sources:
-            last, operation = node.children[-1], node.operation
-            pole = (operation == "div" and last.sources) or (operation == "pow" and (number(last) or -1) < 0)
-            if pole or operation in ("exp", "expm1"):
-                return True
-    return False
-
-
-def _log_density(law: Law) -> Expr:
-    d = law.distribution
-    density = law.log_density() if law.summary else total(d.guarded_log_density(law.value), law.plate)
-    return where(misused(d, set()), NEVER, density)
-
-
 class _Probe:
     """Moves the elements of `laws`. Only a `wild` moment is worth moves that end nearby, or that scales follow."""
 
     def __init__(
-        self, problem: Problem, moment: Array, laws: list[Law], draws: Values, weights: Floats | None, wild: bool
+        self, problem: Problem, moment: Array, draws: Values, weights: Floats | None, wild: bool, laws: list[Law]
     ) -> None:
-        self._moment, self._laws, self._wild = moment, laws, wild
+        self._laws, self._wild = laws, wild
         scales = [law for law in problem.laws if _is_movable(law) and range_of_support(law.distribution).low >= 0]
         scales = sorted(scales, key=lambda law: law.plate.size)[: _MOST_SCALES * wild]
         self._scales = [_Move(law.variables[0], int(law.positions[0]), 0.0, 1.0) for law in scales]
@@ -142,10 +145,14 @@ class _Probe:
         touched = (
             law for law in problem.laws if not law.exact and not moved.isdisjoint({*law.variables, *law.parents})
         )
-        terms = [*map(_log_density, touched), *(p.log_density() for p in problem.potentials)]
+        terms = [*(law.guarded_log_density() for law in touched), *(p.log_density() for p in problem.potentials)]
         self._density = add_up([*terms, *map(log, problem.conditions)])
-        self._size = Array(simplify(log(absolute(moment.expr))) if wild else log(absolute(moment.expr)), moment.dims)
-        sources = (source for source in self._density.sources | moment.expr.sources if isinstance(source, Variable))
+        self._size = Array(log_size(moment.expr) if wild else log(absolute(moment.expr)), moment.dims)
+        sources = (
+            source
+            for source in self._density.sources.union(moment.expr.sources, *(law.variables for law in laws))
+            if isinstance(source, Variable)
+        )
         flat = {variable: draws[variable].reshape(-1, variable.size) for variable in sources}
         count = len(next(iter(flat.values())))
         rows = np.random.default_rng(0).choice(count, 100, p=weights)
@@ -153,10 +160,10 @@ class _Probe:
         self._usual = np.nanmax(evaluate(self._size, self._some), 0) if wild else np.inf
         self._stretches = np.append(0, _STRETCHES if wild else _STRETCHES[-3:])
 
-    def moves(self) -> list[_Move]:
-        """As many as are cheap: each element away from the draws, and if that can matter to its bounds and to zero."""
+    def moves(self, among: Expr) -> list[_Move]:
+        """As many as are cheap, of the elements that `among` reads: far away, and if wild to their bounds and zero."""
         found = []
-        for read in reads(self._moment.expr):
+        for read in reads(among):
             for law in (law for law in self._laws if law.variable is read.source):
                 low, high, _ = range_of_support(law.distribution)
                 positions = law.positions if read.positions is None else np.intersect1d(law.positions, read.positions)

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,10 +23,12 @@ from bayesrun.backends.integration.formulas.linear import Block
 from bayesrun.backends.integration.numeric.existence import divergence
 from bayesrun.backends.integration.scalars.ground import Ground, parents
 from bayesrun.errors import Declined
+from bayesrun.model.growth import is_exponential
 from bayesrun.model.ranges import range_of, range_of_support
 from bayesrun.posteriors.base import Estimate, combine
 
 _MOST_PAIRS = 150
+_LARGEST = math.log(sys.float_info.max)
 
 
 def _noted(value: Any, method: str, name: str) -> Estimate:
@@ -31,6 +36,13 @@ def _noted(value: Any, method: str, name: str) -> Estimate:
         return Estimate(value, method)
     verdict = "does not exist" if np.any(np.isnan(value)) else "is infinite"
     return Estimate(value, method, notes=(f"the {name} {verdict}, because of the heavy tail",))
+
+
+def _from_log(log_value: float, name: str) -> Estimate:
+    if log_value < _LARGEST:
+        return Estimate(math.exp(log_value), "quadrature")
+    note = f"the {name} is about 10^{log_value / math.log(10):.0f}, too large to hold, because of the heavy tail"
+    return Estimate(math.inf, "quadrature", notes=(note,))
 
 
 def _from(parts: Sequence[Estimate], formula: Callable[..., Any]) -> Estimate:
@@ -127,6 +139,9 @@ class Moments:
             parts = [self.means(Array(x.body, (x.axis,)))]
             if np.count_nonzero(~np.isfinite(parts[0].value)) < 2 or range_of(x.body).low >= 0:
                 return _from(parts, np.sum)
+        elif body := self._independent_parts(x, "prod"):
+            if _finite(parts := [self.means(body)]):
+                return _from(parts, np.prod)
         elif len(terms := list(_terms(x))) > 1 or terms[0][1] is not x:
             parts = [self.mean(term) for _, term in terms]
             if sum(not math.isfinite(part.value) for part in parts) < 2:
@@ -143,19 +158,38 @@ class Moments:
         for each in (model, averaged):
             if (infinite := _diverges(each, 1)) is not None:
                 return _noted(infinite, "quadrature", "mean")
-        return Estimate(self._quadrature.place(averaged).mean(), "quadrature")
+        return self._either(
+            averaged,
+            lambda: self._quadrature.place(averaged).mean(),
+            lambda: _from_log(self._quadrature.log_mean(averaged), "mean"),
+        )
+
+    def _either(self, model: Ground, plain: Callable[[], float], in_logs: Callable[[], Estimate]) -> Estimate:
+        """An exponential can overflow, and with evidence it can owe its moments to a bump far beyond the posterior."""
+        exponential = is_exponential(model.target) and range_of(model.target).low >= 0
+        if exponential and model.log_weight is not ZERO:
+            with suppress(Declined):
+                return in_logs()
+        try:
+            return Estimate(plain(), "quadrature")
+        except Declined:
+            if not exponential or model.log_weight is not ZERO:
+                raise
+        return in_logs()
 
     def variance(self, x: Expr) -> Estimate:
         if marginal := self._forms.marginal(x):
             return _squared(marginal.sd())
         if found := self._linear_variances(Array(x)):
             return found
-        if isinstance(x, Reduce) and x.operation == "sum" and self._forms.apply and _apart(self._linear.elements, x):
-            return _from([self.variances(Array(x.body, (x.axis,)))], np.sum)
+        if body := self._independent_parts(x, "sum"):
+            return _from([self.variances(body)], np.sum)
+        if (body := self._independent_parts(x, "prod")) and _finite(parts := [self.means(body), self.variances(body)]):
+            return _from(parts, _variance_of_product)
         if factors := self._factors(x):
             parts = [moment(factor) for moment in (self.mean, self.variance) for factor in factors]
             if _finite(parts):
-                return _from(parts, lambda m, n, v, w: v * w + v * n**2 + w * m**2)
+                return _from(parts, lambda m, n, v, w: _variance_of_product([m, n], [v, w]))
         return self._covariance(x, x)
 
     def sd(self, x: Expr) -> Estimate:
@@ -192,15 +226,42 @@ class Moments:
             return _noted(math.nan if mean is not None and math.isnan(mean) else math.inf, "quadrature", name)
         means = self.mean(x).value, self.mean(y).value
         if not np.isfinite(means).all():
-            return _noted(abs(means[0]) if x is y else math.nan, "quadrature", name)
+            return _from([self.mean(x)], abs) if x is y else _noted(math.nan, "quadrature", name)
         if x is y:
             model = model._replace(partner=model.target)
         elif (infinite := _diverges(model._replace(target=model.target * model.partner), 1)) is not None:
             return _noted(infinite, "quadrature", name)
         model, within = _averaged_leaves(model)
-        product = (model.target - means[0]) * (model.partner - means[1]) + within
-        placed = self._quadrature.place(model._replace(target=product, partner=ZERO).pruned())
-        return Estimate(placed.mean(), "quadrature")
+
+        def average(target: Expr) -> float:
+            return self._quadrature.place(model._replace(target=target, partner=ZERO).pruned()).mean()
+
+        @cache
+        def plain() -> float:
+            product = (model.target - means[0]) * (model.partner - means[1]) + within
+            found = average(product)
+            # A mean is good to a share of itself, which may be much of a small spread.
+            return found - average(model.target - means[0]) ** 2 if x is y and found < 1e-5 * means[0] ** 2 else found
+
+        def in_logs() -> Estimate:
+            second = self._quadrature.log_mean(model._replace(target=model.target**2 + within))
+            share = -math.expm1(2 * math.log(means[0]) - second)
+            if share < 0.01 and (second > _LARGEST or share < plain() / math.exp(second) + 1e-6):
+                return Estimate(plain(), "quadrature")  # which keeps more digits
+            return _from_log(second + math.log(share), name)
+
+        return self._either(model, plain, in_logs) if x is y and means[0] > 0 else Estimate(plain(), "quadrature")
+
+    def _independent_parts(self, x: Expr, operation: str) -> Array | None:
+        """What it is the sum or the product of, if they are independent."""
+        if (
+            isinstance(x, Reduce)
+            and x.operation == operation
+            and self._forms.apply
+            and _apart(self._linear.elements, x)
+        ):
+            return Array(x.body, (x.axis,))
+        return None
 
     def _factors(self, x: Expr) -> tuple[Expr, Expr] | None:
         """Two independent factors."""
@@ -213,6 +274,13 @@ class Moments:
     def _independent(self, x: Expr, y: Expr) -> bool:
         elements = self._linear.elements
         return self._forms.apply and not np.any(elements.footprint(x) & elements.footprint(y))
+
+
+def _variance_of_product(means: Any, variances: Any) -> float:
+    square, variance = 1.0, 0.0
+    for m, v in zip(means, variances, strict=True):
+        square, variance = square * m**2, variance * (v + m**2) + square * v
+    return variance
 
 
 def _squared(sd: Estimate) -> Estimate:
@@ -238,7 +306,7 @@ def _terms(x: Expr) -> Iterator[tuple[float, Expr]]:
 
 
 def _apart(elements: Elements, x: Reduce) -> bool:
-    """Whether the terms of a sum read different elements, of laws that have no parents."""
+    """Whether the parts of a reduction read different elements, of laws that have no parents."""
     readers = np.full(elements.starts[-1], -1)
     for rows, ids in elements.read_by([x.body], x.axis):
         laws = [elements.laws[owner] for owner in np.unique(elements.owners(ids))]

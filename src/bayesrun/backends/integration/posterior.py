@@ -10,17 +10,22 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from bayesrun.algebra.arrays import element, stack
-from bayesrun.algebra.build import ZERO, flat_position
+from bayesrun.algebra.build import ZERO, flat_position, number
 from bayesrun.algebra.evaluate import Values
-from bayesrun.algebra.graph import Array, Expr, Take, walk
+from bayesrun.algebra.graph import Apply, Array, Expr, Take, walk
 from bayesrun.backends.conjugate.update import Update
 from bayesrun.backends.integration.forms import Forms
 from bayesrun.backends.integration.marginal import integrated
 from bayesrun.backends.integration.moments import Moments
-from bayesrun.errors import Declined, InferenceError
+from bayesrun.backends.integration.numeric.nested import Integral
+from bayesrun.backends.integration.scalars.ground import Ground
+from bayesrun.backends.integration.scalars.solving import COMPARISONS
+from bayesrun.distributions.continuous import Beta
+from bayesrun.distributions.positive import Gamma
+from bayesrun.errors import Declined, InferenceError, WithheldError
 from bayesrun.model.laws import Law
 from bayesrun.model.ranges import range_of, varies_continuously
-from bayesrun.posteriors.base import Estimate, Form, Marginal, Posterior, Settings
+from bayesrun.posteriors.base import MOST_INTEGRATED, Estimate, Form, Marginal, Posterior, Settings
 from bayesrun.posteriors.exact import Exact
 from bayesrun.posteriors.forms import form_of
 
@@ -29,6 +34,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _LARGEST_JOINT = 200
+# Below this shape, a Gamma or Beta variable underflows more than once in a thousand times.
+_LEAST_SHAPE = 0.01
+# For one integral over each element of an array. Their quantiles take a hundred times as much.
+_MOST_WORK = 30_000_000
 
 
 def integrate(update: Update, settings: Settings) -> Posterior:
@@ -39,6 +48,20 @@ def integrate(update: Update, settings: Settings) -> Posterior:
 def _feeds_itself(law: Law) -> bool:
     reads = (node for node in walk(*law.distribution.expressions()) if isinstance(node, Take))
     return any(read.source.inputs and not read.source.sources.isdisjoint(law.variables) for read in reads)
+
+
+def _require_distinct(model: Ground) -> None:
+    """Two numbers that both round to zero cannot be compared, whether they are integrated over or drawn."""
+    shapes = {v: number(law.tails()[0].rate) for v, law in model.laws.items() if isinstance(law, Beta | Gamma)}
+    small = {variable for variable, shape in shapes.items() if shape and shape < _LEAST_SHAPE}
+    tests = (node for node in walk(model.target) if isinstance(node, Apply) and node.operation in COMPARISONS)
+    if model.log_weight is ZERO and any(
+        len(test.sources) > 1 and test.sources <= small and ZERO in test.children for test in tests
+    ):
+        raise WithheldError(
+            "this compares numbers that are often too near zero for a float to tell apart",
+            hint=f"give their priors shapes of {_LEAST_SHAPE} or more",
+        )
 
 
 class Integration(Posterior):
@@ -92,6 +115,13 @@ class Integration(Posterior):
         def exact() -> list[Marginal]:
             closed = self.forms.marginals(x) if x.dims else [None]
             self.forms.require_few(closed.count(None), whole=self._settings.method is None)
+            if closed.count(None) > MOST_INTEGRATED and self._settings.method is None:
+                last = self.forms.ground(element(x, len(closed) - 1 - closed[::-1].index(None)))
+                if (
+                    closed.count(None) * Integral(self.forms.quadrature.place(last), last.target).least_work
+                    > _MOST_WORK
+                ):
+                    raise Declined("it has too many elements to integrate one by one")
             return [marginal or self.marginal(element(x, position)) for position, marginal in enumerate(closed)]
 
         return self.answer(exact, lambda: self.draws.marginals(x))
@@ -114,7 +144,8 @@ class Integration(Posterior):
                 return Estimate(chances.reshape(sizes), "conjugate")
             if closed := self.forms.marginal(cell):
                 return Estimate(closed.pdf(cells.reshape(sizes)).value, "conjugate")
-            placed = self.forms.quadrature.place(self.forms.ground(cell))
+            _require_distinct(model := self.forms.ground(cell))
+            placed = self.forms.quadrature.place(model)
             return Estimate(placed.chances(cells).reshape(sizes), "quadrature")
 
         return self.answer(exact, lambda: self.draws.table(indices, sizes))
@@ -143,8 +174,9 @@ class Integration(Posterior):
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Values, str]:
         return self._forward.draw(count, rng), self._forward.method
 
-    def rough(self) -> Posterior:
-        return self._rough if self._evidence_left else self
+    def rough(self, drawn: bool = False) -> Posterior:
+        costly = self._evidence_left and (drawn or len(self.forms.quadrature.ground(ZERO).weighed()) > 1)
+        return self._rough if costly else self
 
     @cached_property
     def _rough(self) -> Posterior:

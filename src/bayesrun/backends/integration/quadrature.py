@@ -8,19 +8,18 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from bayesrun.algebra.build import ONE, ZERO, number, total, where
+from bayesrun.algebra.build import ONE, ZERO, number
 from bayesrun.algebra.graph import Expr
 from bayesrun.algebra.terms import add_up
 from bayesrun.backends.integration.formulas.linear import Linear
 from bayesrun.backends.integration.numeric.nested import Allowance, Integral, Placed
-from bayesrun.backends.integration.numeric.proposal import Proposal, propose
+from bayesrun.backends.integration.numeric.proposal import Proposal, propose, require_proper
 from bayesrun.backends.integration.scalars.blocks import Names
 from bayesrun.backends.integration.scalars.ground import Ground
 from bayesrun.backends.integration.scalars.grounding import ground
-from bayesrun.distributions.base import NEVER
 from bayesrun.errors import Declined, Impossible
+from bayesrun.model.growth import log_size
 from bayesrun.model.laws import Law, Problem
-from bayesrun.model.ranges import misused
 
 # With no evidence left, and with some, when a Markov chain is the alternative.
 _MOST_WORK = 400_000_000, 150_000_000
@@ -29,9 +28,7 @@ _MOST_WORK = 400_000_000, 150_000_000
 def _log_likelihood(law: Law) -> Expr:
     if law.variables:
         raise Declined(f"`{law.name}` has rows with gaps")
-    d = law.distribution
-    density = law.log_density() if law.summary else total(d.guarded_log_density(law.value), law.plate)
-    return where(misused(d, set()), NEVER, density)
+    return law.guarded_log_density()
 
 
 class Quadrature:
@@ -58,14 +55,25 @@ class Quadrature:
 
     @cached_property
     def log_normaliser(self) -> float:
-        if not self.weighted:
-            return 0.0
-        model, log_height = self._placed(self.ground(ZERO))
-        integral = Integral(Placed(model, 1.0, self.allowance))
-        (mass,) = integral()
+        return self._log_mass(self.ground(ZERO)) if self.weighted else 0.0
+
+    def log_mean(self, model: Ground) -> float:
+        """Of a positive target, which joins the weight so that nodes go to where the product has its peaks."""
+        tilted = model._replace(target=ZERO, partner=ZERO, log_weight=model.log_weight + log_size(model.target))
+        return self._log_mass(tilted.pruned()) - self.log_normaliser
+
+    def _log_mass(self, model: Ground) -> float:
+        placed, log_height = self._placed(model)
+        integral = Integral(Placed(placed, 1.0, self.allowance))
+        try:
+            (mass,) = integral()
+        except Declined:
+            if model.log_weight is self.ground(ZERO).log_weight:
+                require_proper(model)  # Tied data can make a likelihood outgrow even a proper prior.
+            raise
         if mass > 1e-280 and log_height > -math.inf:
             return math.log(mass) + log_height
-        if model.log_weight is not ZERO or (log_height > -math.inf and len(integral.survey(np.zeros(1))[1])):
+        if placed.log_weight is not ZERO or (log_height > -math.inf and len(integral.survey(np.zeros(1))[1])):
             raise Declined("the evidence is too improbable for quadrature")
         raise Impossible([])
 

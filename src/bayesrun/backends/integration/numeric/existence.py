@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesrun.algebra.affine import affine
-from bayesrun.algebra.build import ZERO, absolute, log
+from bayesrun.algebra.build import ZERO
 from bayesrun.algebra.evaluate import Values
 from bayesrun.algebra.graph import Array, Variable
 from bayesrun.algebra.operations import Floats
@@ -23,6 +23,7 @@ from bayesrun.backends.integration.scalars.solving import POLES, solve, turning_
 from bayesrun.distributions.base import Distribution
 from bayesrun.distributions.continuous import Laplace, Normal
 from bayesrun.distributions.truncation import truncate
+from bayesrun.model.growth import log_size
 
 _SCORES = np.array([-6, -2.3, -0.7, -0.3, 0.4, 0.8, 2.1, 6])
 # Rounding can swamp a likelihood at the furthest points, so the nearer ones must agree with them.
@@ -47,7 +48,7 @@ def divergence(model: Ground, order: int) -> float | None:
             if _harmless(model, variable):
                 continue
             own = Array(value_of(variable))
-            size = simplify(order * log(absolute(model.target)) + law.log_density(own))
+            size = simplify(order * log_size(model.target) + law.log_density(own))
             others = [np.abs(x[:, 0]) for v, x in held.items() if v is not variable and not laws[v].discrete]
             usable = np.all(
                 [np.ones(len(held[variable]), bool), *(np.abs(np.log(x)) < math.log(_TAME) for x in others)], 0

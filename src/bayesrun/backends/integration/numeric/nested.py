@@ -23,6 +23,7 @@ from bayesrun.backends.integration.numeric.panels import ERROR, FIRST_POINTS, LO
 from bayesrun.backends.integration.scalars.ground import Ground, compute, pick, value_of
 from bayesrun.backends.integration.scalars.solving import derivative
 from bayesrun.errors import Declined
+from bayesrun.limits import current_budget
 from bayesrun.model.ranges import range_of
 
 # Integrands may read this, to be integrated for many of its values at once.
@@ -53,6 +54,8 @@ class Allowance:
     def require(self, work: float) -> None:
         if not work <= self._left:
             raise Declined("quadrature would take too long")
+        if current_budget().expired:
+            raise Declined("the time limit came before quadrature had settled")
 
     def spend(self, work: float) -> None:
         self.require(work)

@@ -58,7 +58,8 @@ def adapt(f: Callable[[Positions, Floats], Floats], count: int, scale: Callable[
         dead = (sizes == 0) & (heights[..., LOST] > 0)
         brink = (sizes[:, 1:] * dead[:, :-1] + sizes[:, :-1] * dead[:, 1:]).sum(1)
         reach, edge = np.where(outermost < 0, -lows, highs), np.where(outermost < 0, sizes[:, 0], sizes[:, -1])
-        further = (outermost != 0) & (edge >= allowed / 10) & (reach < _REACH[-1])
+        rising = edge > np.where(outermost < 0, sizes[:, 1], sizes[:, -2])
+        further = (outermost != 0) & ((edge >= allowed / 10) | rising) & (reach < _REACH[-1])
         sums[:, ERROR] += errors + brink
         np.add.at(totals, owners[~split], sums[~split])
         totals[:, ERROR] += np.bincount(owners, np.where((outermost != 0) & ~further, 5 * edge, 0), count)

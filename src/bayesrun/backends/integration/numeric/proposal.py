@@ -25,13 +25,14 @@ from bayesrun.algebra.build import (
     where,
 )
 from bayesrun.algebra.evaluate import Values
-from bayesrun.algebra.graph import Apply, Array, Expr, Positions, Variable, walk
+from bayesrun.algebra.graph import Apply, Array, Constant, Expr, Positions, Source, Variable, walk
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.terms import add_up
 from bayesrun.backends.integration.numeric.existence import divergence, tame
 from bayesrun.backends.integration.numeric.nested import cost_of
 from bayesrun.backends.integration.numeric.peaks import Peaks, find_peaks
 from bayesrun.backends.integration.scalars.ground import Ground, at_scores, compute, parents, pick, put, value_of
+from bayesrun.backends.integration.scalars.solving import solve
 from bayesrun.backends.integration.scalars.stretched import Stretched
 from bayesrun.distributions.base import NEVER, Distribution, Support
 from bayesrun.distributions.counts import DiscreteUniform
@@ -40,7 +41,7 @@ from bayesrun.model.ranges import misused, range_of_support
 from bayesrun.model.variables import RandomVariable, Range
 
 _MOST_WORK = 40_000_000
-_USUAL_POINTS = 170
+_USUAL_POINTS, _MOST_SPIKES = 170, 32
 # In logs: the prior tail at which a count is cut off, and how far its posterior must have fallen by then.
 _NEGLIGIBLE, _SPENT = -200.0, 60.0
 # By the number of dimensions: the points along each of the grid that the search for peaks starts from, within the
@@ -65,22 +66,34 @@ class Proposal(NamedTuple):
 
 
 def propose(model: Ground) -> Proposal:
+    try:
+        return _propose(model, _NEGLIGIBLE)
+    except _CutShort:
+        return _propose(model, 25 * _NEGLIGIBLE)
+
+
+class _CutShort(Declined):
+    pass
+
+
+def _propose(model: Ground, negligible: float) -> Proposal:
     # Scales come first, so that each width of a funnel gets its own nodes.
     laws = {variable: model.laws[variable] for variable in model.weighed()}
     order = sorted(laws, key=lambda v: (len(model.ancestry([v])), range_of_support(laws[v]).low == -math.inf))
     continuous = {variable: laws[variable] for variable in order if not laws[variable].discrete}
     if len(continuous) > 2:
         raise Declined(f"the evidence depends on {len(continuous)} continuous unknowns, and quadrature takes two")
-    ranges = {variable: _reach(law) for variable, law in laws.items() if law.discrete}
+    ranges = {variable: _reach(law, negligible) for variable, law in laws.items() if law.discrete}
     cases = math.prod(high - low + 1 for low, high, _ in ranges.values())
     density = model.log_weight + add_up(_log_prior(variable, law) for variable, law in laws.items())
+    spikes = _spikes(density)
     if cases * _USUAL_POINTS ** len(continuous) * cost_of(density) > _MOST_WORK:
         raise Declined("quadrature would take too long")
     if any(isinstance(node, Apply) and node.operation in ("sin", "cos") for node in walk(density)):
         raise Declined("a periodic likelihood may have more peaks than a search can find")
     condition = model.condition if model.condition.sources <= laws.keys() else ONE
-    if condition is model.condition:
-        _require_proper(Ground(laws, ONE, model.log_weight, condition))
+    if not all(law.proper for law in laws.values()):
+        require_proper(model)
 
     free: list[Variable] = [RandomVariable(f"u{place}") for place in range(len(continuous))]
     values: dict[Variable, Expr] = {}
@@ -98,22 +111,22 @@ def propose(model: Ground) -> Proposal:
         return np.where(np.isnan(found), -np.inf, found)
 
     with np.errstate(all="ignore"):
-        peaks = find_peaks(log_density, _grid(continuous, states, int(cases)))
+        peaks = find_peaks(log_density, _grid(continuous, states, int(cases), spikes))
     for place, variable in enumerate(ranges):
         last = peaks.heights.reshape(sizes).take(-1, place).max()
         if ranges[variable].high < range_of_support(laws[variable]).high and last > peaks.log_mass - _SPENT:
-            raise Declined("the evidence points far into the tail of a count")
+            raise _CutShort("the evidence points far into the tail of a count")
     case = flat_position([value_of(variable) - limits.low for variable, limits in ranges.items()], sizes)
     uniform = {variable: DiscreteUniform(lower=low, upper=high) for variable, (low, high, _) in ranges.items()}
     return _centred(Proposal({**uniform}, values, density + math.log(cases), (), 0.0), free, case, peaks)
 
 
-def _reach(law: Distribution) -> Range:
+def _reach(law: Distribution, negligible: float) -> Range:
     """The values of a count, up to where its prior is negligible if it has no end."""
     whole = range_of_support(law)
     if whole.high < math.inf or parents(law):
         return whole
-    return whole._replace(high=law.quantile(_NEGLIGIBLE, upper=True).item())
+    return whole._replace(high=law.quantile(negligible, upper=True).item())
 
 
 def _log_prior(variable: Variable, law: Distribution) -> Expr:
@@ -122,8 +135,9 @@ def _log_prior(variable: Variable, law: Distribution) -> Expr:
     return where(misused(law, set()), NEVER, density)
 
 
-def _require_proper(model: Ground) -> None:
-    if not all(law.proper for law in model.laws.values()) and divergence(model, 0):
+def require_proper(model: Ground) -> None:
+    laws = {variable: model.laws[variable] for variable in model.weighed()}
+    if model.condition.sources <= laws.keys() and divergence(Ground(laws, ONE, model.log_weight, model.condition), 0):
         raise InferenceError(
             "the posterior is improper: its density does not fall fast enough to integrate",
             hint="give the variables proper priors, or more data",
@@ -178,12 +192,26 @@ def _inside(value: Expr, lower: Expr, upper: Expr) -> Expr:
     return add_up(gap / gap - 1 for gap in gaps)
 
 
-def _grid(laws: dict[Variable, Distribution], states: Values, cases: int) -> Floats:
+def _spikes(density: Expr) -> dict[Source, Floats]:
+    """Where one component of a mixture meets a datum. It may be so narrow that nothing nearby points to it."""
+    found: dict[Source, list[Floats]] = {}
+    mixed = (node for node in walk(density) if getattr(node, "operation", "") in ("logaddexp", "logsumexp"))
+    for node in walk(*mixed):
+        if isinstance(node, Apply) and node.operation in ("pow", "abs", "softplus") and len(node.sources) == 1:
+            (variable,) = node.sources
+            roots = (root for root in solve(node.children[0], variable) or () if isinstance(root, Constant))
+            found.setdefault(variable, []).extend(root.values.ravel() for root in roots)
+    places = {variable: np.unique(np.concatenate([[], *own])) for variable, own in found.items()}
+    return {variable: x[np.isfinite(x)][:: 1 + len(x) // _MOST_SPIKES] for variable, x in places.items()}
+
+
+def _grid(laws: dict[Variable, Distribution], states: Values, cases: int, spikes: dict[Source, Floats]) -> Floats:
     """For `find_peaks`: the priors' quantiles, and points ever further beyond them, in unbounded coordinates."""
     within, beyond = _GRID[len(laws)]
     reach = np.geomspace(1, 1000, beyond + 1)[1:]
-    scores = np.concatenate([np.full(beyond, -7), np.linspace(-7, 7, within), np.full(beyond, 7)]) + 0.013
-    stretches = np.concatenate([reach[::-1], np.ones(within), reach])
+    extra = max((len(spikes.get(variable, ())) for variable in laws), default=0)
+    scores = np.concatenate([np.full(beyond, -7), np.linspace(-7, 7, within), np.full(beyond + extra, 7)]) + 0.013
+    stretches = np.concatenate([reach[::-1], np.ones(within), reach, np.ones(extra)])
     shape = (cases, *[len(scores)] * len(laws))
     case, *places = np.indices(shape).reshape(len(shape), -1)
     values, points = pick(states, case), np.empty((len(case), len(laws)))
@@ -191,10 +219,15 @@ def _grid(laws: dict[Variable, Distribution], states: Values, cases: int) -> Flo
         own, guide = scores[places[k]], law if law.proper else tame(law)
         low, high = (compute(bound, values, len(own)) for bound in law.support[1:])
         x = at_scores(guide, values, own) if parents(guide) else at_scores(guide, {}, scores)[places[k]]
+        if len(marks := spikes.get(variable, np.empty(0))):
+            x = np.where(places[k] < len(scores) - extra, x, marks[places[k] % len(marks)])
         left, right = np.log(x - low), np.log(high - x)
         u = np.where(np.isinf(low), np.where(np.isinf(high), x, right), np.where(np.isinf(high), left, left - right))
         # A vague prior has most of its quantiles at its bound.
         u = np.where(np.isfinite(u), u, 3 * own + 10)
         centre = np.sort(u)[len(u) // 2]
         points[:, k], values[variable] = centre + (u - centre) * stretches[places[k]], x[:, None]
-    return points.reshape(*shape, len(laws))
+    points = points.reshape(*shape, len(laws))
+    for k in range(len(laws) if extra else 0):
+        points[..., k].sort(axis=1 + k)
+    return points

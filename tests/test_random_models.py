@@ -1,0 +1,17 @@
+"""A short run of `check_random_models.py`."""
+
+import pytest
+from random_models.cases import Near
+from random_models.checking import KINDS, Checker, case_of, kind_of
+
+
+@pytest.mark.parametrize("seed", range(len(KINDS)), ids=lambda seed: f"{kind_of(seed).__name__}-{seed}")
+def test_every_method_and_wording_agrees_with_the_oracle(seed):
+    assert Checker(chains_every=25).check(seed) == []
+
+
+def test_a_wrong_answer_is_noticed(monkeypatch):
+    case = case_of(0)
+    case.queries[:] = [case.queries[0]._replace(text="P($N0 = s0 or $N0 != s0)", truth=Near(1 - 1e-5))]
+    monkeypatch.setattr("random_models.checking.case_of", lambda _: case)
+    assert "wrong exact answer" in {fault.kind for fault in Checker().check(0)}
