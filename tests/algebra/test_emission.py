@@ -85,6 +85,16 @@ def test_infinite_and_missing_operands_are_treated_as_numpy_treats_them(operatio
         assert elementwise(operation, 36, 2)(x, y) == pytest.approx(SCALAR[operation](x, y), nan_ok=True)
 
 
+@pytest.mark.parametrize("size", [1, 3, 5003])
+@pytest.mark.parametrize("centre", [-60, 0, 800])
+def test_sums_of_softplus_and_logaddexp_keep_their_relative_accuracy(size, centre):
+    x, axis, each = vector(size)
+    point, other = centre + uniform(size, low=-1), np.resize([-np.inf, 0, centre], size)
+    expr = b.total(-b.softplus(each), axis), b.total(b.logaddexp(each, Constant(other, (axis,))), axis)
+    expected = -np.logaddexp(point, 0).sum(), np.logaddexp(point, other).sum()
+    assert [compile_density(total, [x])(point)[0] for total in expr] == pytest.approx(expected, rel=1e-12, abs=0)
+
+
 def test_special_functions_match_scipy_far_out():
     x = np.concatenate([10 ** uniform(60, low=-8, high=8), -uniform(20, high=30)])
     assert elementwise("lgamma", 80)(x) == pytest.approx(special.gammaln(x), 1e-13, 1e-13)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
@@ -33,6 +33,7 @@ from bayesrun.algebra.operations import REDUCTIONS, SCALAR, Floats
 
 # For each variable, an array of shape (batch, size). A batch of 1 goes with any other.
 Values: TypeAlias = Mapping[Variable, Floats]
+T = TypeVar("T")
 
 # In one array: few enough to stay in the processor's cache, unless each pass has a long loop in Python to pay for.
 _NUMBERS_AT_ONCE, _NUMBERS_IN_A_LOOP = 1 << 18, 1 << 22
@@ -52,6 +53,13 @@ def evaluate(array: Array, values: Values) -> Floats:
     return result
 
 
+def _remembered(work: Callable[[Expr], T]) -> Callable[[Expr], T]:
+    """For as long as the expression lives, since a Markov chain computes the same ones thousands of times."""
+    found: WeakKeyDictionary[Expr, T] = WeakKeyDictionary()
+    return lambda expr: found[expr] if expr in found else found.setdefault(expr, work(expr))
+
+
+@_remembered
 def _batch_size(expr: Expr) -> int:
     """How many members of a batch to compute together."""
     nodes = [node for node in walk_sources(expr) if node.sources]
@@ -72,14 +80,24 @@ def _operands(node: Expr) -> tuple[Expr, ...]:
     return node.children
 
 
-def _schedule(root: Expr) -> tuple[list[Expr], Counter[Expr]]:
-    """The nodes to compute, in order, and how often each is used."""
-    nodes, uses = [], Counter([root])
+@_remembered
+def _schedule(root: Expr) -> list[tuple[ref[Expr], list[int], list[int]]]:
+    """The nodes to compute, in order. With each go the steps that give its operands, and those that it uses last."""
+    nodes, last_user = [], dict[Expr, Expr]()
     for node in reversed(list(walk(root))):
-        if uses[node]:
+        if node is root or node in last_user:
             nodes.append(node)
-            uses.update(_operands(node))
-    return nodes[::-1], uses
+            for operand in _operands(node):
+                last_user.setdefault(operand, node)
+    steps = {node: step for step, node in enumerate(reversed(nodes))}
+    return [
+        (
+            ref(node),
+            [steps[each] for each in _operands(node)],
+            [steps[each] for each in _operands(node) if last_user[each] is node],
+        )
+        for node in steps
+    ]
 
 
 class Evaluator:
@@ -95,19 +113,15 @@ class Evaluator:
 
     def __call__(self, root: Expr) -> Floats:
         """Values of shape (batch or 1, *root.axes)."""
-        nodes, uses = _schedule(root)
-        results: dict[Expr, Floats] = {}
+        results: list[Any] = []
         with np.errstate(all="ignore"):
-            for node in nodes:
-                operands = _operands(node)
-                results[node] = self._compute(node, operands, [results[operand] for operand in operands])
-                for operand in operands:
-                    uses[operand] -= 1
-                    if not uses[operand]:
-                        del results[operand]
-        return results[root]
+            for node, operands, finished in _schedule(root):
+                results.append(self._compute(cast(Expr, node()), [results[step] for step in operands]))
+                for step in finished:
+                    results[step] = None
+        return cast(Floats, results[-1])
 
-    def _compute(self, node: Expr, operands: Sequence[Expr], values: Sequence[Floats]) -> Floats:
+    def _compute(self, node: Expr, values: Sequence[Floats]) -> Floats:
         result: Floats
         if isinstance(node, Constant):
             result = node.values[None]
@@ -115,12 +129,12 @@ class Evaluator:
             source = self.source(node.source)
             position = node.position
             result = source[:, position.positions] if isinstance(position, Constant) else _gather(source, values[0])
-        elif isinstance(node, Reduce) and len(operands) == 2:
-            result = _contract(values, [operand.axes for operand in operands], node.axes)
+        elif isinstance(node, Reduce) and len(values) == 2:
+            result = _contract(values, [factor.axes for factor in node.body.children], node.axes)
         elif isinstance(node, Reduce):
             result = REDUCTIONS[node.operation](values[0], 1 + node.body.axes.index(node.axis))
         else:
-            aligned = (align(value, operand.axes, node.axes) for operand, value in zip(operands, values, strict=True))
+            aligned = [align(value, child.axes, node.axes) for child, value in zip(node.children, values, strict=True)]
             compute = SCALAR[node.operation] if isinstance(node, Apply) else choose
             short = node.axes and node.axes[-1].size < _SHORT_AXIS and max(map(len, values)) >= _LONG_BATCH
             # NumPy is slow when its innermost loop is short, so then the batch goes innermost.

@@ -15,11 +15,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrun.algebra.evaluate import Values, evaluate
-from bayesrun.algebra.graph import Array, Axis, Constant, Positions, walk
+from bayesrun.algebra.graph import Array, Axis, Constant, Positions
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.errors import InferenceError, LimitError, ModelError, WithheldError
 from bayesrun.model.laws import Law
+from bayesrun.model.repeats import distinct_rows
 from bayesrun.model.written import arguments
 from bayesrun.planner.planner import planner_for
 from bayesrun.posteriors.base import Estimate, Posterior, combine
@@ -45,15 +46,7 @@ class _Rows(NamedTuple):
 
     @classmethod
     def of(cls, law: Law) -> _Rows:
-        parts = walk(law.value.expr, *law.distribution.expressions())
-        columns = [
-            np.moveaxis(part.values, part.axes.index(law.plate), 0).reshape(law.plate.size, -1)
-            for part in parts
-            if isinstance(part, Constant) and law.plate in part.axes
-        ]
-        table = np.hstack([np.zeros((law.plate.size, 1)), *columns])
-        _, distinct, kinds = np.unique(table, axis=0, return_index=True, return_inverse=True)
-        return cls(law, distinct, kinds.ravel())
+        return cls(law, *distinct_rows(law))
 
     def log_density(self) -> Array:
         law = self.law.restrict(self.distinct)

@@ -83,19 +83,19 @@ def log1p(v: Lanes, x: str) -> str:
 
 
 def _decay(v: Lanes, x: str) -> str:
-    return exp(v, v.neg(v.abs(x)))
+    """exp(-|x|), and 0 in place of a subnormal number."""
+    x = v.neg(v.abs(x))
+    if v.width == 1:
+        return exp(v, x)
+    k, q = _split_exp(v, v.choose(v.test("olt", x, -709), -709, x))
+    return v.fused(q, _two_to(v, k), _two_to(v, k))
 
 
-def _bump(v: Lanes, x: str) -> str:
-    """log(1 + exp(-|x|))."""
-    e = _decay(v, x)
+def _log_sum(v: Lanes, *operands: str) -> str:
+    larger, e = split_logaddexp(v, *operands)
     large = v.test("ogt", e, math.sqrt(2) - 1)
     s = v.div(v.add(e, v.choose(large, -1, 0)), v.add(e, v.choose(large, 3, 2)))
-    return v.add(_log_ratio(v, s), v.choose(large, math.log(2), 0))
-
-
-def softplus(v: Lanes, x: str) -> str:
-    return v.add(v.choose(v.test("ogt", x, 0), x, 0), _bump(v, x))
+    return v.add(larger, v.add(_log_ratio(v, s), v.choose(large, math.log(2), 0)))
 
 
 def inv_logit(v: Lanes, x: str) -> str:
@@ -103,9 +103,12 @@ def inv_logit(v: Lanes, x: str) -> str:
     return v.choose(v.test("ogt", x, 0), larger, v.mul(_decay(v, x), larger))
 
 
-def logaddexp(v: Lanes, x: str, y: str) -> str:
-    bump = v.choose(v.test("oeq", x, y), math.log(2), _bump(v, v.sub(x, y)))  # equal infinities have no difference
-    return v.add(v.choose(v.test("ogt", x, y), x, y), bump)
+def split_logaddexp(v: Lanes, x: str, y: str | None = None) -> tuple[str, str]:
+    """The m and e, from 0 to 1, for which logaddexp(x, y), or softplus(x), is m + log(1 + e)."""
+    if y is None:
+        return v.choose(v.test("ogt", x, 0), x, 0), _decay(v, x)
+    e = v.choose(v.test("oeq", x, y), 1, _decay(v, v.sub(x, y)))  # equal infinities have no difference
+    return v.choose(v.test("ogt", x, y), x, y), e
 
 
 def log1mexp(v: Lanes, x: str) -> str:
@@ -152,12 +155,12 @@ def _intrinsic(name: str) -> Callable[..., str]:
 
 INLINE: dict[str, Callable[..., str]] = {
     **{function.__name__: function for function in (Lanes.add, Lanes.sub, Lanes.mul, Lanes.div, Lanes.neg, Lanes.abs)},
-    **{function.__name__: function for function in (exp, expm1, log, log1p, softplus, inv_logit, log1mexp, tanh)},
+    **{function.__name__: function for function in (exp, expm1, log, log1p, inv_logit, log1mexp, tanh)},
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "sin", "cos", "atan", "pow")},
     **{name: _comparison("o" + name) for name in ("lt", "le", "eq")},
     **dict.fromkeys(("min", "and"), _extreme("olt")),
     **dict.fromkeys(("max", "or"), _extreme("ogt")),
-    "logaddexp": logaddexp,
+    **dict.fromkeys(("softplus", "logaddexp"), _log_sum),
     "rescaler": rescaler,
     "not": lambda v, x: v.sub(1, x),
     "weigh": lambda v, x, y: v.choose(v.test("oeq", x, 0), 0, v.mul(x, y)),

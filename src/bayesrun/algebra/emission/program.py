@@ -9,13 +9,15 @@ from collections.abc import Sequence
 
 from bayesrun.algebra.derivatives import Adjoint, Term
 from bayesrun.algebra.emission.body import Body, Shared
-from bayesrun.algebra.emission.elementary import INLINE
+from bayesrun.algebra.emission.elementary import INLINE, log1p, split_logaddexp
 from bayesrun.algebra.emission.instructions import Lanes
 from bayesrun.algebra.emission.memory import loop_order
 from bayesrun.algebra.emission.recurrences import REDUCERS, run_backwards, run_forwards
 from bayesrun.algebra.emission.schedule import Nest, schedule
-from bayesrun.algebra.graph import Call, Expr, Recurrence, Reduce, Routine, Source
+from bayesrun.algebra.graph import Apply, Call, Expr, Recurrence, Reduce, Routine, Source
 from bayesrun.native.machine import ENTRY
+
+_ROWS_IN_PRODUCT = 512  # of numbers up to 2, so that it cannot overflow
 
 
 def write(value: Expr, gradient: Adjoint, shared: Shared) -> str:
@@ -56,6 +58,50 @@ def write(value: Expr, gradient: Adjoint, shared: Shared) -> str:
     )
 
 
+class _Running:
+    """A reduction along the innermost loop, in each lane.
+
+    A sum of log(1 + e), as in a logistic regression or a mixture, is the log of a product: far fewer logs. The product
+    is kept less 1, for accuracy where every e is tiny.
+    """
+
+    def __init__(self, node: Reduce, nest: Nest, v: Lanes) -> None:
+        self._node, self._lanes, self._cell = node, v, v.function.local(v.real)
+        v.store(REDUCERS[node.operation].identity, self._cell)
+        self._negated = isinstance(node.body, Apply) and node.body.operation == "neg"
+        term = node.body.children[0] if self._negated else node.body
+        logs = node.operation == "sum" and isinstance(term, Apply) and term.operation in ("softplus", "logaddexp")
+        self._operands = term.children if logs and term in nest.items else ()
+        if self._operands:
+            self._excess = v.function.local(v.real)
+            v.store(0, self._excess)
+
+    def add(self, body: Body) -> None:
+        v, f, (operation, identity) = self._lanes, body.function, REDUCERS[self._node.operation]
+        if not self._operands:
+            term = body.masked(body.value(self._node.body), identity)
+            v.store(INLINE[operation](v, v.load(self._cell), term), self._cell)
+            return
+        larger, e = (body.masked(part, 0) for part in split_logaddexp(v, *map(body.value, self._operands)))
+        v.store(v.add(v.load(self._cell), larger), self._cell)
+        excess = v.load(self._excess)
+        v.store(v.fused(excess, e, v.add(excess, e)), self._excess)
+        row = f.pure(f"urem i64 {body.indices[self._node.axis]}, {_ROWS_IN_PRODUCT}")
+        with f.seldom(f.pure(f"icmp eq i64 {row}, {_ROWS_IN_PRODUCT - v.width}")):
+            self._take_log()
+
+    def _take_log(self) -> None:
+        v = self._lanes
+        v.store(v.add(v.load(self._cell), log1p(v, v.load(self._excess))), self._cell)
+        v.store(0, self._excess)
+
+    def result(self) -> str:
+        if self._operands:
+            self._take_log()
+        total = self._lanes.load(self._cell)
+        return self._lanes.neg(total) if self._operands and self._negated else total
+
+
 def _write_nest(nest: Nest, stored: set[Expr], shared: Shared) -> None:
     f, memory = shared.function, shared.memory
     if not nest.axes:
@@ -66,35 +112,32 @@ def _write_nest(nest: Nest, stored: set[Expr], shared: Shared) -> None:
     *outer, inner = loop_order(nest.axes)
     v = Lanes(f, memory.width(inner))
     with shared.loops(outer) as indices:
-        running = {item: f.local(v.real) for item in nest.items if isinstance(item, Reduce) and item.axis is inner}
-        for node, cell in running.items():
-            v.store(REDUCERS[node.operation].identity, cell)
+        running = {
+            item: _Running(item, nest, v) for item in nest.items if isinstance(item, Reduce) and item.axis is inner
+        }
         with f.loop(inner.size, v.width) as index:
             _write_items(nest.items, Body(shared, {**indices, inner: index}, inner), stored, running)
         after = Body(shared, indices)
-        for node, cell in running.items():
-            result = _across(v, node.operation, v.load(cell))
+        for node, so_far in running.items():
+            result = _across(v, node.operation, so_far.result())
             if node.axes:
                 after.lanes.store(result, after.pointer(memory.place(memory.work, node)))
             else:
                 shared.scalars[node] = result
 
 
-def _write_items(items: Sequence[Expr | Term], body: Body, stored: set[Expr], running: dict[Reduce, str]) -> None:
+def _write_items(items: Sequence[Expr | Term], body: Body, stored: set[Expr], running: dict[Reduce, _Running]) -> None:
     v, memory = body.lanes, body.memory
     for item in items:
         if isinstance(item, Term):
             body.add(item.target, item.position, body.value(item.value))
+        elif isinstance(item, Reduce) and item in running:
+            running[item].add(body)
         elif isinstance(item, Reduce):
             operation, identity = REDUCERS[item.operation]
-            if item in running:
-                cell = running[item]
-                before, term = v.load(cell), body.masked(body.value(item.body), identity)
-            else:
-                cell = body.pointer(memory.place(memory.work, item))
-                first = v.spread(body.function.pure(f"icmp eq i64 {body.indices[item.axis]}, 0"), "i1")
-                before, term = v.choose(first, identity, v.load(cell)), body.value(item.body)
-            v.store(INLINE[operation](v, before, term), cell)
+            cell = body.pointer(memory.place(memory.work, item))
+            first = v.spread(body.function.pure(f"icmp eq i64 {body.indices[item.axis]}, 0"), "i1")
+            v.store(INLINE[operation](v, v.choose(first, identity, v.load(cell)), body.value(item.body)), cell)
         elif item in stored:
             v.store(body.compute(item), body.pointer(memory.place(memory.work, item)))
         else:

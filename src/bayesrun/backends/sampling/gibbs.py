@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from bayesrun.backends.sampling.nuts.trajectory import OUTSIDE
 from bayesrun.backends.sampling.terms import of_condition, of_law, of_potential
 from bayesrun.errors import Declined, WithheldError
 from bayesrun.model.laws import Law, Problem
+from bayesrun.native.threads import serial_blas
 from bayesrun.posteriors.base import Settings
 from bayesrun.posteriors.diagnostics import ess_bulk, ess_tail, rhat
 from bayesrun.posteriors.draws import Batch, Draws
@@ -100,7 +102,8 @@ class _Chains:
                 sweeps = sweep
                 break
             for law in self.closed:
-                _assign(self.state, law, law.distribution.draw(self.rng, self.state, _CHAINS, law.plate))
+                with serial_blas() if law.value.dims else nullcontext():  # its threads only slow small matrices down
+                    _assign(self.state, law, law.distribution.draw(self.rng, self.state, _CHAINS, law.plate))
             for move in self.moves:
                 move.apply(self.state, self.rng, warming)
             for variable, values in self.state.items():

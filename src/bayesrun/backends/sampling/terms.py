@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesrun.algebra.build import ZERO, lift, where
+from bayesrun.algebra.build import ZERO, lift, weigh, where
 from bayesrun.algebra.graph import Axis, Constant, Expr, Reduce
 from bayesrun.algebra.rewrite import transform
 from bayesrun.backends.sampling.nuts.trajectory import OUTSIDE
 from bayesrun.errors import Span
 from bayesrun.model.laws import Law, Potential
 from bayesrun.model.ranges import misused
+from bayesrun.model.repeats import counted
 
 Rewrite = Callable[[Expr], Expr]
 
@@ -31,7 +32,14 @@ class Term(NamedTuple):
 
 def of_law(law: Law, guarded: bool, weightless: bool = False) -> Term:
     """A `guarded` value may lie outside the support. A `weightless` law gives only its support."""
+    if found := counted(law):
+        short, counts = found
+        each = _of_rows(short, guarded, weightless)
+        return each._replace(write=lambda rewrite, free: weigh(counts, each.write(rewrite, free)))
+    return _of_rows(law, guarded, weightless)
 
+
+def _of_rows(law: Law, guarded: bool, weightless: bool) -> Term:
     def write(rewrite: Rewrite, free: Set[Axis]) -> Expr:
         own = law.map(rewrite)
         distribution = own.distribution

@@ -38,7 +38,7 @@ def scatter(space: Space, count: int, rng: np.random.Generator) -> Floats:
         radii = 10 ** rng.uniform(-2, 1 + attempt / 12, shape) if attempt else 2.0
         positions = radii * rng.uniform(-1, 1, (count, space.dimension))
         for block in space.blocks:
-            if block.centring or block.complete or block.law.observed or block.lower.sources or block.upper.sources:
+            if not block.plain:
                 continue
             first, second = (positions[start::3, space.places[block.free]] for start in (1, 2))
             for own, values in (

@@ -67,7 +67,9 @@ def find_start(space: Space, guesses: Floats, rng: np.random.Generator, budget: 
     positions = np.array([_near(space, heavy[chain % len(heavy)], rng) for chain in range(CHAINS)])
     if unexplained:  # something higher than every peak, such as a kink, gets a chain of its own
         positions[-1] = early[0]
-    return Start(space, positions, peaks[0].scales, peaks[0], (DROPPED,) if len(heavy) < len(peaks) else ())
+    # Chains pass freely between the peaks that spikes make.
+    dropped = len(heavy) < len(peaks) and not any(block.spiked for block in space.blocks)
+    return Start(space, positions, peaks[0].scales, peaks[0], (DROPPED,) if dropped else ())
 
 
 def _near(space: Space, peak: Peak, rng: np.random.Generator) -> Floats:

@@ -15,6 +15,7 @@ from bayesrun.backends.sampling.space import transforms
 from bayesrun.backends.sampling.space.anchors import Anchor
 from bayesrun.backends.sampling.space.bounds import Limit, hull, narrowed
 from bayesrun.backends.sampling.space.centring import Centring, centring_of, location_and_scale, standard_density
+from bayesrun.backends.sampling.space.spikes import Spiked
 from bayesrun.backends.sampling.space.transforms import Mapped
 from bayesrun.distributions.base import INFINITY, NEVER, Distribution
 from bayesrun.distributions.continuous import LogNormal
@@ -37,6 +38,13 @@ class Block(NamedTuple):
     upper: Expr = INFINITY
     centring: Centring | None = None
     complete: bool = False
+    spiked: bool = False
+
+    @property
+    def plain(self) -> bool:
+        """Whether its coordinates are the values themselves, but for fixed bounds."""
+        moving = self.lower.sources or self.upper.sources
+        return not (self.centring or self.complete or self.spiked or self.law.observed or moving)
 
     @property
     def bounded(self) -> bool:
@@ -83,6 +91,13 @@ def block_of(
     if may_recentre and form == "whitened" and can_whiten(law):
         return Block(law, free, _whitened(distribution, numbers, dims[0]), complete=True)
     return Block(law, free, Mapped(at(numbers, dims[0]), b.ZERO))
+
+
+def spiked_block(law: Law, spike: Spiked) -> Block:
+    free = Variable(law.name, law.plate.size * (1 if spike.atom else 2))
+    row = b.counter(law.plate) if law.plate.size > 1 else b.ZERO
+    mapped = spike.mapped(b.take(free, row), b.take(free, row + law.plate.size))
+    return Block(law, free, mapped, complete=spike.atom, spiked=True)
 
 
 def can_whiten(law: Law) -> bool:

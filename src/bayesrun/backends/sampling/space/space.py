@@ -31,8 +31,9 @@ from bayesrun.backends.sampling import terms
 from bayesrun.backends.sampling.space import centring
 from bayesrun.backends.sampling.space.anchors import anchors_of
 from bayesrun.backends.sampling.space.assembly import assemble
-from bayesrun.backends.sampling.space.blocks import Block, Form, block_of
+from bayesrun.backends.sampling.space.blocks import Block, Form, block_of, spiked_block
 from bayesrun.backends.sampling.space.bounds import limits_of
+from bayesrun.backends.sampling.space.spikes import spiked
 from bayesrun.backends.sampling.summation.elimination import sum_out
 from bayesrun.backends.sampling.summation.factors import Part, Unknown
 from bayesrun.errors import Declined
@@ -58,7 +59,11 @@ class Space:
         moving = any(limit.bound.sources for own in limits.values() for limit in own)
         anchors = {} if moving or form == "declared" else anchors_of(problem, discrete)
         continuous = (law for law in problem.laws if law.variables and law not in counted)
-        blocks = {law: block_of(law, form, discrete, limits, anchors) for law in continuous}
+        blocks = {}
+        for law in continuous:
+            free = form != "declared" and not law.observed and not limits.get(law.variables[0])
+            spike = spiked(law, problem.laws, discrete) if free else None
+            blocks[law] = spiked_block(law, spike) if spike else block_of(law, form, discrete, limits, anchors)
         self.blocks = list(blocks.values())
         self.dimension = sum(block.free.size for block in self.blocks)
 
