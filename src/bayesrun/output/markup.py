@@ -65,12 +65,11 @@ def block_html(block: Block, bars: bool = True) -> str:
             f"<p>{text(block.separator.join(words))}</p>" for words in ([*block.words[:_LONG], "…"], block.words)
         )
         return whole if len(block.words) <= _FEW_WORDS else _folded(start, whole, f"all {len(block.words):,}")
-    pieces = (
-        f"<span class=quiet>{text(own)}</span>" if style == QUIET else f"<span>{text(own.strip())}</span>"
+    pieces = "".join(
+        f"</span> <span><span class=quiet>{text(own.strip())}</span> " if style == QUIET else text(own.strip())
         for own, style in block
-        if own.strip()
     )
-    return f"<p class=line>{''.join(pieces)}</p>"
+    return f"<p class=line><span>{pieces}</span></p>".replace("<span></span> ", "")
 
 
 def notes_html(notes: Iterable[str]) -> str:
@@ -85,7 +84,10 @@ def card(heading: str, tag: str, kind: str, body: str) -> str:
 
 def answer_html(answer: Answer, most: int, written_to: str | None = None, pictures: str = "", more: str = "") -> str:
     """With no more than `most` entries. Pictures take the place of the bars in its tables."""
-    figures = "".join(block_html(block, not pictures) for block in blocks(answer, written_to, most, most))
+    parts = [block_html(block, not pictures) for block in blocks(answer, written_to, most, most)]
+    figures = "".join(parts)
+    if len(parts) > _LONG:
+        figures = _folded(f"<div>{''.join(parts[:_SHORT])}</div>", figures, f"all {len(parts):,} lines")
     single = answer.result.kind in ("numbers", "plain") and len(re.sub("<.*?>", "", figures)) < 44
     body = f'<div class="figures{" single" * single}">{figures}{notes_html(answer.notes)}</div>'
     kind = "exact" if answer.exact else "inexact"

@@ -24,7 +24,7 @@ from bayesrun.output.pictures.chains import diagnosis
 from bayesrun.output.pictures.graph import Graph
 from bayesrun.output.pictures.overview import in_words, overview
 from bayesrun.output.pictures.predictions import checks
-from bayesrun.output.pictures.style import Chart, Picture
+from bayesrun.output.pictures.style import WIDTH, Chart, Picture
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import Settings
 from bayesrun.queries.answer import Answer
@@ -33,7 +33,8 @@ from bayesrun.queries.statement import Query
 from bayesrun.syntax import nodes as ast
 
 _MOST_ENTRIES, _MOST_PICTURED = 2000, 40
-_PHONE, _DESK, _SHEET, _MOST_SHEETS = 330, 1000, (900, 1050), 12  # in points of the graph
+# In points: graphs too wide to read whole on a phone and at a desk, and the most that is legible on a printed sheet.
+_WIDTHS, _SHEET, _MOST_SHEETS = {"wide": 330, "vast": 1000}, (900, 1150), 12
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _RANKS = "Chains that agree have flat rank plots, R-hat below 1.01, and effective sample sizes (ESS) of 400 or more."
 _CHECKS = (
@@ -91,7 +92,9 @@ class Page:
             entries += f"<p class=gap>Only the first {_MOST_PICTURED} answers have pictures.</p>"
         parts = [self._model(name, evaluator) for name, evaluator in zip(self._files, self.models, strict=False)]
         graphs, checked, wholes = ("".join(part[at] for part in parts) for at in range(3))
-        checked = f"<p class=explained>{_CHECKS}</p>" * ("<figure>" in checked) + checked
+        checked = f"<p class=explained>{_CHECKS}</p>" * (
+            "<svg" in checked
+        ) + f"<div class=gallery>{checked}</div>" * bool(checked)
         compared = len(self._files) > 1
         sections = {
             "Model": graphs * (not compared),
@@ -184,36 +187,41 @@ class Page:
         """Its graph, its checks, and the whole of it if the graph is only a part."""
         context = Context(evaluator.planner, self._settings, Situation(self._given))
         heading = f"<h4>{text(name)}</h4>" * (len(self._files) > 1)
-        checked = self._gallery(checks(context, self._answers))
+        whose = f"`{name}`. " * (len(self._files) > 1)
+        checked = self._gallery([own._replace(caption=whose + own.caption) for own in checks(context, self._answers)])
         first, *rest = map(self._graph, overview(context, self._answers))
-        return first and heading + first, checked and f"{heading}<div class=gallery>{checked}</div>", "".join(rest)
+        return first and heading + first, checked, "".join(rest)
 
-    def _svg(self, chart: Chart, label: str) -> tuple[str, str]:
+    def _svg(self, chart: Chart, size: tuple[float, float]) -> tuple[str, str]:
         """The element, and the id of what is in it."""
-        name, (width, height) = f"chart{next(self._charts)}", (72 * side for side in chart.size)
-        inside = f'<g id="{name}">{canvas.svg(chart, name)}</g>'
-        return f'<svg viewBox="0 0 {width:.1f} {height:.1f}" role="img" aria-label="{text(label)}">{inside}</svg>', name
+        name, label = f"chart{next(self._charts)}", text(f"{type(chart).__name__} of {chart.name}")
+        box, inside = f"0 0 {72 * size[0]:.1f} {72 * size[1]:.1f}", canvas.svg(chart, size, name)
+        return f'<svg viewBox="{box}" role="img" aria-label="{label}"><g id="{name}">{inside}</g></svg>', name
 
     def _gallery(self, pictures: Sequence[Picture]) -> str:
-        figures = [
-            f"<figure>{self._svg(chart, f'{type(chart).__name__} chart: {chart[0]}')[0]}{_caption(caption)}</figure>"
-            for chart, caption in pictures
-            if isinstance(chart, tuple)
-        ]
-        return "".join([*figures, *(f"<p class=gap>{prose(caption)}</p>" for chart, caption in pictures if not chart)])
+        """A broad chart is drawn a second time, for narrow screens."""
+        figures, gaps = [], []
+        for chart, caption in pictures:
+            if chart is None:
+                gaps.append(f"<p class=gap>{prose(caption)}</p>")
+                continue
+            sizes = dict.fromkeys([chart.size, (WIDTH, chart.size[1])])
+            drawn = "".join(self._svg(chart, size)[0] for size in sizes)
+            figures.append(f"<figure{' class=broad' * (len(sizes) > 1)}>{drawn}{_caption(caption)}</figure>")
+        return "".join([*figures, *gaps])
 
     def _graph(self, picture: Picture) -> str:
         graph, caption = picture
         if not isinstance(graph, Graph):
             return f"<p class=gap>{prose(caption)}</p>" * bool(caption)
         (element, name), (width, height) = (
-            self._svg(graph, "The graph of the model"),
+            self._svg(graph, graph.size),
             (72 * side for side in graph.size),
         )
-        kind = "large" if width > _DESK or graph.compact else "wide" if width > _PHONE else ""
+        kind = " ".join(kind for kind, least in _WIDTHS.items() if width > least) + " tall" * graph.compact
         return (
             f'<figure class="graph {kind}" style="--width:{width * 4 / 3:.0f}px">'
-            f'<input type=checkbox id="{name}-size"> <label for="{name}-size">Show at full size</label>'
+            f"<label><input type=checkbox> Show at full size</label>"
             f"<div class=pane>{element}</div>{_caption(caption)}</figure>{''.join(_sheets(name, width, height))}"
         )
 
@@ -230,5 +238,5 @@ def _sheets(name: str, width: float, height: float) -> Iterator[str]:
             wide, high = width / across, height / down
             box = f"{column * wide - 30:.0f} {row * high - 15:.0f} {wide + 60:.0f} {high + 30:.0f}"
             place = _caption(f"Row {row + 1} of {down}" + f", column {column + 1} of {across}" * (across > 1))
-            part = f'<svg viewBox="{box}"><use href="#{name}"/></svg>'
+            part = f'<div class=pane><svg viewBox="{box}"><use href="#{name}"/></svg></div>'
             yield f'<figure class="graph sheets" style="--width:{(wide + 60) * 4 / 3:.0f}px">{part}{place}</figure>'

@@ -180,8 +180,8 @@ class Posterior(ABC):
         indices, sizes = zip(*map(finite_index, elements), strict=True) if elements else ((), ())
         return self.most_probable(indices, sizes)
 
-    def rough(self) -> Posterior:
-        """The same to the eye, for pictures. Where questions are costly or there are no draws, a stand-in."""
+    def rough(self, drawn: bool = False) -> Posterior:
+        """The same to the eye, for pictures: a stand-in if questions are slow, or if it is to be `drawn` and cannot."""
         return self
 
     def cost(self) -> str | None:

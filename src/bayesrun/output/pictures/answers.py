@@ -25,7 +25,7 @@ from bayesrun.output.pictures.arrays import MOST_ROWS, Family, extremes, familie
 from bayesrun.output.pictures.charts import Band, Bars, Forest, Shares, Spread, Track
 from bayesrun.output.pictures.densities import number_density, summary_density
 from bayesrun.output.pictures.diagram import timely
-from bayesrun.output.pictures.inquiry import Inquiry, looking, reason
+from bayesrun.output.pictures.inquiry import Inquiry, looking, without_prior
 from bayesrun.output.pictures.predictions import readings
 from bayesrun.output.pictures.records import policy_pictures, ranked_picture, record_pictures
 from bayesrun.output.pictures.style import SERIES, Picture
@@ -137,7 +137,7 @@ class _Chooser:
             chances[shown],
             [probability(*cells[at][1:]) for at in shown],
             None if before is None else before[shown],
-            whole=1 if len(cells) <= 12 else None,
+            whole=1 if len(cells) <= 6 else None,
         )
         yield Picture(bars, f"The likeliest {len(shown)} of {len(cells):,} entries." * (len(shown) < len(cells)))
 
@@ -228,7 +228,7 @@ class _Chooser:
         try:
             low, median, high = inquiry.ask_prior([stack([value.array for value in values])], intervals).T
         except BayesError as error:
-            return Picture(forest, f"The prior is left out: {reason(error)}.")
+            return Picture(forest, without_prior(error))
         return Picture(forest._replace(prior=Spread(low, median, high)))
 
     def _tables(self, names: Sequence[str], states: Sequence[tuple[str, ...]], chances: Any) -> Iterator[Picture]:
@@ -255,14 +255,11 @@ class _Chooser:
         before, order, caption = self._tables_before(names), list(range(len(names))), ""
         if sum(map(len, states)) > MOST_ROWS:
             if before is not None:
-                order.sort(key=lambda at: -np.abs(before[at] - chances[at]).sum())
+                moves = [np.abs(old - new).sum() for old, new in zip(before, chances, strict=True)]
+                order = sorted([at for at in order if moves[at] > 1e-9] or order, key=lambda at: -moves[at])
             del order[max(1, int(np.sum(np.cumsum([len(states[at]) for at in order]) <= MOST_ROWS // 2))) :]
-            which = (
-                f"The first {len(order)} variables"
-                if before is None
-                else f"The {len(order)} variables that the evidence moves most"
-            )
-            caption = f"{which}; the table has the others."
+            which = "The first" if before is None else "Those that the evidence moves most"
+            caption = f"{which}: {len(order)} of {len(names):,} variables."
         cells = [(at, state) for at in order for state in range(len(states[at]))][:MOST_ROWS]
         errors = self.result.mcse if isinstance(self.result.mcse, dict) else {}
         bars = Bars(

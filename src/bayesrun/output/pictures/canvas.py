@@ -79,7 +79,7 @@ def _font_for(character: str) -> str | None:
     return None
 
 
-def svg(chart: Chart, salt: str) -> str:
+def svg(chart: Chart, size: tuple[float, float], salt: str) -> str:
     """What goes inside an `<svg>` element, in points. Text stays text, for the reader's browser to set."""
     import matplotlib.style
     from matplotlib.figure import Figure
@@ -88,9 +88,9 @@ def svg(chart: Chart, salt: str) -> str:
     with _settings_lock, matplotlib.style.context(["default", settings]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         if isinstance(chart, Graph):
-            ax = Figure(chart.size).add_axes((0, 0, 1, 1))
+            ax = Figure(size).add_axes((0, 0, 1, 1))
         else:
-            ax = Figure(chart.size, layout="constrained").add_subplot()
+            ax = Figure(size, layout="constrained").add_subplot()
         _draw(chart, ax)
         ax.figure.canvas.figure.savefig(text := io.StringIO(), format="svg", transparent=True)
     whole = text.getvalue()

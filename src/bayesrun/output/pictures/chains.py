@@ -47,6 +47,13 @@ def _drawn(inquiry: Inquiry, subject: Subject) -> _Drawn | None:
     from bayesrun.posteriors.draws import Draws
 
     present = np.flatnonzero(subject.value.present())
+    if (
+        subject.name in (names := inquiry.model.names.variables)
+        and inquiry.model.existing(names[subject.name]) is not None
+    ):
+        present = np.array([at for _, at in inquiry.model.elements_of(names[subject.name])])
+    if not len(present):
+        return None
     places = present[:: -(-len(present) // _MOST_ELEMENTS)]
     axis, indices = unravel(subject.value.dims, places)
 
@@ -72,7 +79,7 @@ def diagnosis(answer: Answer) -> Diagnosis | None:
         inquiry = Inquiry(*answer.origin)
         if inquiry.each or inquiry.function == "filter" or all(own.finite for own in inquiry.model.variables):
             return None
-        subjects = inquiry.subjects[:_MOST_SUBJECTS]
+        subjects = (inquiry.subjects or inquiry.everything("prior"))[:_MOST_SUBJECTS]
         if inquiry.call and inquiry.function == "P" and (found := threshold(inquiry, inquiry.call.arguments[0])):
             subjects = [found[0], *subjects]
         parts = [part for subject in subjects if (part := _drawn(inquiry, subject)) and part.names]

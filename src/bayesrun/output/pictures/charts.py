@@ -143,6 +143,10 @@ def _starts(count: int) -> np.ndarray:
     return np.arange(0, count, -(-count // _MOST_POINTS))
 
 
+def _width_along(steps: Floats) -> float:
+    return 2 * WIDTH if len(steps) > 100 else WIDTH
+
+
 def _averaged(values: Floats) -> Floats:
     starts, known = _starts(len(values)), np.isfinite(values)
     with np.errstate(invalid="ignore"):
@@ -161,7 +165,7 @@ class Band(NamedTuple):
 
     @property
     def size(self) -> tuple[float, float]:
-        return WIDTH, HEIGHT + 0.3
+        return _width_along(self.x if self.along == "step" else self.x[:1]), HEIGHT + 0.3
 
     def draw(self, ax: Axes) -> None:
         spread, starts, x, few = self.spread, _starts(len(self.x)), _averaged(self.x), len(self.x) <= _FEW_POINTS
@@ -171,9 +175,9 @@ class Band(NamedTuple):
             ax.plot(x, _averaged(spread.centre), style, color=BLUE, linewidth=width, markersize=3, label=label)
         if spread.has_interval:
             low, high = np.fmin.reduceat(spread.low, starts), np.fmax.reduceat(spread.high, starts)
-            ax.fill_between(x, low, high, color=PALE, linewidth=0, label=spread.interval)
+            ax.fill_between(x, low, high, color=PALE, alpha=0.85, linewidth=0, label=spread.interval)
         if self.data is not None:
-            size, layer = (3.5, 3) if len(x) <= 100 else (1.5, 1.5)
+            size, layer = (4, 3) if len(x) <= 100 else (2, 0.9)
             seen = self.x[starts], self.data[starts]
             ax.plot(*seen, "o", color=ORANGE, markersize=size, markeredgewidth=0, label="data", zorder=layer)
         if self.limits:
@@ -194,7 +198,7 @@ class Shares(NamedTuple):
 
     @property
     def size(self) -> tuple[float, float]:
-        return WIDTH, HEIGHT
+        return _width_along(self.x), HEIGHT
 
     def draw(self, ax: Axes) -> None:
         edges = np.append(self.x[_starts(len(self.x))] - 0.5, self.x[-1] + 0.5)
@@ -223,7 +227,7 @@ class Track(NamedTuple):
 
     @property
     def size(self) -> tuple[float, float]:
-        return rows_high(len(self.states) + 1)
+        return _width_along(self.x), rows_high(len(self.states) + 1)[1]
 
     def draw(self, ax: Axes) -> None:
         starts = _starts(len(self.x))
@@ -258,12 +262,12 @@ class Bars(NamedTuple):
 
     @property
     def size(self) -> tuple[float, float]:
-        rows = len(self.labels) + sum(map(bool, self._headed()[1]))
+        rows = len(self.labels) + 1.15 * sum(map(bool, self._headed()[1]))
         return WIDTH, 0.7 + 0.19 * rows + 0.2 * (self.before is not None)
 
     def draw(self, ax: Axes) -> None:
         (labels, headings), values = self._headed(), np.nan_to_num(self.values, posinf=0, neginf=0)
-        rows = np.arange(len(labels)) + np.cumsum(list(map(bool, headings)))
+        rows = np.arange(len(labels)) + 1.15 * np.cumsum(list(map(bool, headings)))
         colours = np.where(values < 0, ORANGE, BLUE) if self.chosen is None else np.where(self.chosen, BLUE, "#b9c1c9")
         if self.before is not None:
             style = {"color": INK, "markerfacecolor": "white", "markersize": 5, "clip_on": False, "zorder": 3}
@@ -274,7 +278,7 @@ class Bars(NamedTuple):
         for row, figure, heading in zip(rows, self.figures, headings, strict=True):
             ax.text(1.03, row, figure, lettering)
             if heading:
-                ax.text(0, row - 0.88, shortened(heading, 60 - max(map(len, labels))), lettering, in_layout=False)
+                ax.text(0, row - 0.82, shortened(heading, 60 - max(map(len, labels))), lettering, in_layout=False)
         if self.whole:
             ax.set_xlim(0, self.whole)
         name_rows(ax, labels, rows)
@@ -364,6 +368,7 @@ class Histogram(NamedTuple):
 class Sheet(NamedTuple):
     """An answer that is best read as it is printed."""
 
+    name: str
     lines: Sequence[str]
 
     @property

@@ -14,7 +14,7 @@ from bayesrun.model.values import Value, numeric
 from bayesrun.output.numbers import number, probability
 from bayesrun.output.outline import Outline, bulk, outline
 from bayesrun.output.pictures.charts import Density, Region
-from bayesrun.output.pictures.inquiry import Inquiry, Subject, reason, roughly
+from bayesrun.output.pictures.inquiry import Inquiry, Subject, reason, roughly, without_prior
 from bayesrun.output.pictures.style import Picture
 from bayesrun.posteriors.base import Marginal, Posterior
 from bayesrun.queries.answer import Answer
@@ -36,15 +36,15 @@ def density(
         return marginal, bulk(marginal)
 
     def drawn(posterior: Posterior, xs: Sequence[Array]) -> Picture:
-        marginal, prior, caption = roughly(posterior).marginal(xs[0].expr), None, ""
+        marginal, prior, caption = posterior.marginal(xs[0].expr), None, ""
         low, high = bulk(marginal)
         room = high - low
         if inquiry.has_evidence and room:
             try:
                 prior, wide = inquiry.ask_prior(arrays, before)
-                wanted.extend(wide)
+                wanted.extend(np.clip(wide, low - room / 4, high + room / 4) if np.ptp(wide) > 5 * room else wide)
             except BayesError as error:
-                caption = f"The prior is left out: {reason(error)}."
+                caption = without_prior(error)
         # The view widens to take in the prior and the marks, but not so far that the posterior is squashed.
         low, high = max(min([low, *wanted]), low - room), min(max([high, *wanted]), high + room)
         if marginal.discrete and room % 1 == 0:
@@ -58,7 +58,7 @@ def density(
         return Picture(chart, caption)
 
     try:
-        return inquiry.ask(arrays, drawn)
+        return inquiry.ask(arrays, roughly(drawn))
     except BayesError as error:
         return Picture(None, f"There is no picture of `{name}`: {reason(error)}.")
 

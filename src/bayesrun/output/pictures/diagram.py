@@ -180,11 +180,14 @@ def _with_marginal(context: Context, variable: RandomVariable, node: Node) -> No
         if variable.states:
             chances = posterior.table([xs[0].expr], [len(variable.states)]).value.tolist()
             return node._replace(chances=list(zip(variable.states, chances, strict=True)), remark="")
-        marginal = roughly(posterior).marginal(xs[0].expr)
+        marginal = posterior.marginal(xs[0].expr)
         (low, high), _, errors, _ = marginal.quantile(np.array([0.025, 0.975]))
         doubts = np.fmax((high - low) / 40, np.zeros(2) if errors is None else 2 * errors) * (not marginal.discrete)
         ends = map(number, (float(low), float(high)), doubts.tolist())
         shape = sketch(marginal)
-        return node._replace(remark=" to ".join(ends), sketch=shape.heights if shape and shape.heights.any() else None)
+        return node._replace(
+            remark="≈ " * (errors is not None) + " to ".join(ends),
+            sketch=shape.heights if shape and shape.heights.any() else None,
+        )
 
-    return context.ask([from_variable(variable).array], filled)
+    return context.ask([from_variable(variable).array], roughly(filled))

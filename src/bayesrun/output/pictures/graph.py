@@ -79,6 +79,8 @@ def _rows(node: Node) -> list[tuple[str, float]]:
 class Graph:
     """In a large graph a node has only its name, over a column for each state."""
 
+    name = "the model"
+
     def __init__(self, nodes: Sequence[Node], links: Sequence[Link]) -> None:
         self.compact = len(nodes) > MOST_IN_FULL
         self.nodes, numbers = nodes, {node.name: at for at, node in enumerate(nodes)}
@@ -95,10 +97,11 @@ class Graph:
         self.turn = slice(None, None, -1 if self.sideways else 1)
         room = self.sizes + [[2 * _LOOP * (at in self.looped), 0] for at in range(len(nodes))]
         layout = lay_out(
-            room[:, self.turn].tolist(),
+            (room + [[0, 26 * bool(node.plate)] for node in nodes])[:, self.turn].tolist(),
             self.edges,
             [plates.index(node.plate) if node.plate else None for node in nodes],
-            42 if plates else 20 if self.compact and not self.sideways else 26,
+            20 if plates or (self.compact and not self.sideways) else 26,
+            self.compact,
         )
         self.centres = np.array(layout.centres)[:, self.turn]
         self.routes = [route[:, self.turn] for route in self._attached(layout.routes)]
@@ -198,9 +201,10 @@ class Graph:
         write(x, y, self._label(node), _NAME, weight="normal" if self.compact else "bold")
         if self.compact:
             step = min(9, inner / max(1, len(node.chances)))
+            most = max((chance for _, chance in node.chances), default=1)
             left, floor = x - step * len(node.chances) / 2, y + 15
             return [
-                (_box((left + step * k, floor - 0.6 - 8.4 * chance), (left + step * (k + 0.85), floor)), BLUE)
+                (_box((left + step * k, floor - 0.5 - 8.5 * chance / most), (left + step * (k + 0.85), floor)), BLUE)
                 for k, (_, chance) in enumerate(node.chances)
             ]
         marks, y = [], y + 1.5

@@ -16,6 +16,7 @@ from bayesrun.algebra.graph import Array
 from bayesrun.errors import BayesError, Declined
 from bayesrun.model.conditions import Conditions
 from bayesrun.model.values import Value, from_variable
+from bayesrun.model.variables import ElementNames
 from bayesrun.planner.planner import Planner, planner_for
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import Posterior, Settings, reusing
@@ -50,10 +51,20 @@ def reason(error: BayesError) -> str:
     return error.message.removeprefix("no method can answer this, because ")
 
 
-def roughly(posterior: Posterior) -> Posterior:
-    with suppress(Declined):
-        return posterior.rough()
-    return posterior
+def roughly(question: Callable[[Posterior, Sequence[Array]], T]) -> Callable[[Posterior, Sequence[Array]], T]:
+    """The question, put to whichever form of a posterior answers it soonest."""
+
+    def ask(posterior: Posterior, xs: Sequence[Array]) -> T:
+        for drawn in False, True:
+            with suppress(Declined):
+                return question(posterior.rough(drawn), xs)
+        return question(posterior, xs)
+
+    return ask
+
+
+def without_prior(error: BayesError) -> str:
+    return f"The prior is left out: {'it is improper' if 'improper' in error.message else reason(error)}."
 
 
 class Subject(NamedTuple):
@@ -87,21 +98,20 @@ class Inquiry:
     @cached_property
     def subjects(self) -> list[Subject]:
         """The random quantities that the query is about."""
-        nodes: Sequence[ast.Expression] = [self._expression]
-        if (call := self.call) is not None:
-            if not call.arguments and call.function in ("posterior", "prior"):
-                nodes = []
-            elif call.function in (*_ABOUT_ALL, *_ABOUT_FIRST, *_WRAPPERS):
-                nodes = call.arguments[: None if call.function in _ABOUT_ALL else 1]
-                nodes = nodes or [named.value for named in call.named if named.name == "x"]
-                if not nodes:
-                    return []
-            else:
-                return []
-        if not nodes:
-            whole = ((ast.Name(self._expression.span, own.name), from_variable(own)) for own in self.model.variables)
-            return [Subject(name.name, value, names_of(name, value)) for name, value in whole]
+        call, nodes = self.call, [self._expression]
+        if call is not None:
+            if call.function in ("posterior", "prior") and not call.arguments:
+                return self.everything("prior", "node", "missing")
+            given = [*call.arguments, *(named.value for named in call.named if named.name == "x")]
+            nodes = given if call.function in _ABOUT_ALL else given[: call.function in _ABOUT_FIRST]
         return [subject for subject in map(self.subject, nodes) if subject]
+
+    def everything(self, *roles: str) -> list[Subject]:
+        return [
+            Subject(own.name, from_variable(own), ElementNames(own.name, own.domain))
+            for own in self.model.variables
+            if own.role in roles
+        ]
 
     def subject(self, node: ast.Expression) -> Subject | None:
         with suppress(BayesError):

@@ -27,12 +27,19 @@ class Layout(NamedTuple):
 
 
 def lay_out(
-    sizes: Sequence[Point], edges: Sequence[tuple[int, int]], plates: Sequence[int | None], spacing: float
+    sizes: Sequence[Point],
+    edges: Sequence[tuple[int, int]],
+    plates: Sequence[int | None],
+    spacing: float,
+    bundled: bool = False,
 ) -> Layout:
-    """`plates` has the number of each node's plate. Edges earlier in the list are the last to be turned upwards."""
+    """`plates` has the number of each node's plate. Edges earlier in the list are the last to be turned upwards.
+
+    If `bundled`, the long edges that leave a node run together for as far as they can.
+    """
     ranks = ranked(len(sizes), edges)
     drawing = _Layers([width for width, _ in sizes], ranks, list(plates))
-    paths = [drawing.join(*sorted(edge, key=ranks.__getitem__)) for edge in edges]
+    paths = [drawing.join(tail, head, tail if bundled else at) for at, (tail, head) in enumerate(edges)]
     drawing.order()
     xs = drawing.place()
     depths = [max((sizes[at][1] for at in layer if at < len(sizes)), default=0) for layer in drawing.layers]
@@ -81,6 +88,7 @@ class _Layers:
         self.widths, self.ranks, self.plates, self.nodes = widths, list(ranks), plates, len(widths)
         self.above, self.below = ([list[int]() for _ in widths] for _ in range(2))
         self.layers = [list[int]() for _ in range(max(ranks) + 1)]
+        self._waypoints: dict[tuple[int, int, int | None], int] = {}
         self.members: dict[int, list[int]] = {}
         for node, plate in enumerate(plates):
             if plate is not None:
@@ -99,13 +107,20 @@ class _Layers:
         self.below.append([])
         return len(self.widths) - 1
 
-    def join(self, upper: int, lower: int) -> list[int]:
-        plate = self.plates[upper] if self.plates[upper] == self.plates[lower] else None
-        path = [upper, *(self._add(rank, plate) for rank in range(self.ranks[upper] + 1, self.ranks[lower])), lower]
-        for first, second in pairwise(path):
-            self.below[first].append(second)
-            self.above[second].append(first)
-        return path
+    def join(self, tail: int, head: int, bundle: int) -> list[int]:
+        """An edge's items from the top down. Edges of one bundle share their waypoints."""
+        plate = self.plates[tail] if self.plates[tail] == self.plates[head] else None
+        upper, lower = sorted((tail, head), key=self.ranks.__getitem__)
+        path = [upper]
+        for rank in range(self.ranks[upper] + 1, self.ranks[lower]):
+            if (bundle, rank, plate) not in self._waypoints:
+                self._waypoints[bundle, rank, plate] = self._add(rank, plate)
+            path.append(self._waypoints[bundle, rank, plate])
+        for first, second in pairwise([*path, lower]):
+            if second not in self.below[first]:
+                self.below[first].append(second)
+                self.above[second].append(first)
+        return [*path, lower]
 
     def _rounds(self, most: int) -> range:
         return range(max(4, min(most, _MOST_MOVES // len(self.widths))))

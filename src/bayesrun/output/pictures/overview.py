@@ -43,7 +43,7 @@ def overview(context: Context, answers: Sequence[Answer] = ()) -> list[Picture]:
     near = Picture(Graph(*part), f"The {len(part[0])} of its {len(filled):,} nodes that are {which}. {key}")
     if len(filled) > _MOST_NODES:
         return [near, Picture(None, f"It is not drawn, since it has more than {_MOST_NODES:,} nodes.")]
-    columns = " Under each name, a column for each state shows its probability." * any(own.chances for own in filled)
+    columns = " Under each name, a column for each state shows how likely it is." * any(own.chances for own in filled)
     return [near, Picture(Graph(filled, joins), f"{len(filled):,} nodes and {len(joins):,} edges.{columns}")]
 
 

@@ -32,7 +32,7 @@ def plot_answer(answer: Answer, ax: Any, kind: str) -> Any:
     pictures = pictures_of(answer, together=ax is not None and np.size(ax) == 1)
     if not any(chart for chart, _ in pictures):
         lines = ["".join(printable(text) for text, _ in line)[:_LONGEST_LINE] for line in answer_lines(answer)]
-        pictures.append(Picture(Sheet([*lines[:_MOST_LINES], *["  …"] * (len(lines) > _MOST_LINES)])))
+        pictures.append(Picture(Sheet(answer.query, [*lines[:_MOST_LINES], *["  …"] * (len(lines) > _MOST_LINES)])))
     return _plot(pictures, ax)
 
 

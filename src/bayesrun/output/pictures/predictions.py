@@ -135,7 +135,7 @@ def _replicates(context: Context, law: Law) -> Floats:
     targets = [_existing(model, variable) for variable in parents]
 
     def drawn(posterior: Posterior, xs: Sequence[Array]) -> list[Floats]:
-        if isinstance(posterior := posterior.rough(), Draws) and posterior.batch.log_weights is None:
+        if isinstance(posterior := posterior.rough(drawn=True), Draws) and posterior.batch.log_weights is None:
             return [_picked(posterior.sample(x).flat if x.expr.sources else evaluate(x, {}), count) for x in xs]
         values = posterior.draw(count, rng)[0]
         return [evaluate(x, values) for x in xs]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,8 @@ def _parameter(record: dict[str, Any]) -> str:
 
 
 def _comparison(records: list[dict[str, Any]]) -> Iterator[Picture]:
-    names = [record["model"] for record in records]
+    names = [Path(record["model"]).name for record in records]
+    names = names if len(set(names)) == len(names) else [record["model"] for record in records]
     difference, error, factors = (
         numbers_of([record[key] for record in records]) for key in ("difference", "difference_se", "bayes_factor")
     )

@@ -18,6 +18,9 @@ WIDTH, HEIGHT, LETTERS = 4.5, 2.3, 9.5  # inches, inches and points: legible on 
 
 class Chart(Protocol):
     @property
+    def name(self) -> str: ...
+
+    @property
     def size(self) -> tuple[float, float]:
         """In inches."""
 
