@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -87,7 +88,7 @@ class FileLoader(NamedTuple):
                 f"cannot open `{path}`: this text may not read files",
                 hint="pass the values as data, or give `loads` a `folder`",
             )
-        if not path.strip() or "\0" in path:
+        if not path.strip() or re.search("[\0\ud800-\udfff]", path):
             raise DataError(f"{path!r} is not the name of a file", hint="give its path in quotes")
         file = Path(self.folder, path.replace("\\", "/"))
         if self.confined and not Path(os.path.realpath(file)).is_relative_to(

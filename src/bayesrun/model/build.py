@@ -161,9 +161,9 @@ def _add_statement(model: Model, statement: ast.Statement) -> None:
         case ast.Potential():
             value = scope.number(statement.value)
             plate, indices = unravel(value.dims)
-            model.potentials.append(
-                Potential(plate, substitute(where(value.mask, value.expr, 0), indices), statement.span)
-            )
+            if plate.size:
+                term = substitute(where(value.mask, value.expr, 0), indices)
+                model.potentials.append(Potential(plate, term, statement.span))
         case ast.Observe():
             model.observed += lower_conditions(scope, statement.conditions)
         case ast.Edges():

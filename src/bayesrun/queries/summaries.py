@@ -13,7 +13,8 @@ from bayesrun.algebra.build import ONE, where
 from bayesrun.algebra.evaluate import evaluate
 from bayesrun.algebra.graph import Array
 from bayesrun.algebra.operations import Floats
-from bayesrun.errors import InferenceError, ModelError, located
+from bayesrun.errors import InferenceError, LimitError, ModelError, located
+from bayesrun.limits import current_budget
 from bayesrun.model.ranges import varies_continuously
 from bayesrun.model.values import Value, from_variable, in_states, numeric, state_numbers
 from bayesrun.model.variables import Element
@@ -72,10 +73,16 @@ def _pairwise(correlation: bool) -> Handler:
         given = arguments(node, ("x", "y"), 1, conditions=True)
         x, y = (scope.spread(scope.number(given.get(name, given["x"]))) for name in ("x", "y"))
         shape = (*x.shape, *y.shape)
+        current_budget().require(30 * math.prod(shape), "this matrix")
+
+        def entry(posterior: Posterior, a: Array, b: Array) -> Estimate:
+            if current_budget().expired and shape:
+                raise LimitError("the time ran out while filling in the matrix", hint="raise --max-time")
+            return posterior.covariance(a, b)
 
         def ask(posterior: Posterior, xs: Sequence[Array]) -> Estimate:
             first, second = ([element(array, at) for at in range(math.prod(array.shape))] for array in xs)
-            found = combine([posterior.covariance(a, b) for a in first for b in second], shape)
+            found = combine([entry(posterior, a, b) for a in first for b in second], shape)
             if not correlation:
                 return found
             spreads = [_sd(posterior, array) for array in xs]

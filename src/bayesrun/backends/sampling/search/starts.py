@@ -63,7 +63,7 @@ def find_start(space: Space, guesses: Floats, rng: np.random.Generator, budget: 
     if not peaks:
         return _without_peak(space, early, rng)
     peaks.sort(key=lambda peak: -peak.log_mass)
-    heavy = [peak for peak in peaks if peak.log_mass > peaks[0].log_mass + NEGLIGIBLE]
+    heavy = [peak for peak in peaks if peak.log_mass >= peaks[0].log_mass + NEGLIGIBLE]
     positions = np.array([_near(space, heavy[chain % len(heavy)], rng) for chain in range(CHAINS)])
     if unexplained:  # something higher than every peak, such as a kink, gets a chain of its own
         positions[-1] = early[0]
