@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from bayesrun.errors import (
     BayesError,
+    ClusterError,
     DataError,
     InferenceError,
     LimitError,
@@ -23,6 +24,7 @@ __all__ = [
     "Answer",
     "Answers",
     "BayesError",
+    "ClusterError",
     "DataError",
     "InferenceError",
     "LimitError",

@@ -48,7 +48,7 @@ def _pair(text: str) -> tuple[str, str]:
 
 def _options(line: str) -> argparse.Namespace:
     parser = _Parser(add_help=False, allow_abbrev=False)
-    parser.add_argument("answers", nargs="?", type=_name)
+    parser.add_argument("answers", nargs="?")
     parser.add_argument("--model", type=_name)
     parser.add_argument("--data", action="append", default=[], type=_pair)
     parser.add_argument("--cluster")
@@ -58,9 +58,11 @@ def _options(line: str) -> argparse.Namespace:
     for name, kind in _OPTIONS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=kind)
     try:
-        return parser.parse_args(shlex.split(line, comments=True))
-    except ValueError as error:
-        parser.error(str(error).lower())
+        options = parser.parse_args(shlex.split(line, comments=True))
+        _name(options.answers or "_")  # last, since the value of a misspelt option would be taken for it
+    except (ValueError, argparse.ArgumentTypeError) as error:
+        parser.error(str(error)[0].lower() + str(error)[1:])
+    return options
 
 
 def register(shell: Any) -> None:
