@@ -11,7 +11,7 @@ def test_every_method_and_wording_agrees_with_the_oracle(seed):
 
 
 def test_a_wrong_answer_is_noticed(monkeypatch):
-    case = case_of(0)
+    case = case_of(1)
     case.queries[:] = [case.queries[0]._replace(text="P($N0 = s0 or $N0 != s0)", truth=Near(1 - 1e-5))]
     monkeypatch.setattr("random_models.checking.case_of", lambda _: case)
-    assert "wrong exact answer" in {fault.kind for fault in Checker().check(0)}
+    assert "wrong exact answer" in {fault.kind for fault in Checker().check(1)}

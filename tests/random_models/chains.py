@@ -1,7 +1,7 @@
 """Hidden Markov and linear state-space models, with known numbers or one unknown."""
 
 import numpy as np
-from random_models.cases import Case, Near, Query, Unsure, between, literal, pick, rounded, units, with_gaps
+from random_models.cases import Case, Near, Query, Unsure, between, literal, pick, rounded, some, units, with_gaps
 from random_models.laws import Law, chance_prior, positive_prior
 from random_models.networks import EXACT_ON_NETWORKS, probabilities
 from random_models.parametric import finished
@@ -150,3 +150,51 @@ def state_space(rng):
         sd = now.variance[0] ** 0.5
         case.queries.append(Query("filter($x)", {f"$x[{t + 1}]": {"mean": Near(now.mean[0], sd), "sd": Near(sd)}}))
     return case
+
+
+def _covariance(rng, size, unit):
+    root = rng.normal(size=(size, size + 1))
+    return (root @ root.T + 0.1 * np.eye(size)).round(2) * unit**2
+
+
+def tracking(rng):
+    """A vector state, over enough steps for the filter to settle, by the textbook's filter and smoother."""
+    (unit, _), steps = units(rng), pick(rng, [5, 60, 300, 700])
+    size, width = pick(rng, [(2, 1), (2, 2), (3, 2), (4, 1), (9, 3)])
+    move, view = rng.normal(size=(size, size)), rng.normal(size=(width, size)).round(2)
+    move = (move * pick(rng, [0.5, 0.95, 0.99]) / np.abs(np.linalg.eigvals(move)).max()).round(3)
+    start, noise = (_covariance(rng, size, unit * between(rng, *ends)) for ends in ((1, 30), (0.05, 2)))
+    error, y = _covariance(rng, width, unit), unit * 3 * rng.normal(size=(steps, width)).round(2)
+    y[rng.random((steps, pick(rng, [1, width]))) * np.ones(width) < pick(rng, [0, 0, 0.01, 0.3])] = np.nan
+    mean, cov, ahead, filtered, total = np.zeros(size), start, [], [], 0.0
+    for row, seen in zip(y, ~np.isnan(y), strict=True):
+        ahead.append((mean, cov))
+        gap, spread = row[seen] - view[seen] @ mean, (view @ cov @ view.T + error)[np.ix_(seen, seen)]
+        gain = np.linalg.solve(spread, view[seen] @ cov).T
+        total -= (gap @ np.linalg.solve(spread, gap) + np.linalg.slogdet(2 * np.pi * spread)[1]) / 2
+        kept = np.eye(size) - gain @ view[seen]
+        filtered.append((mean + gain @ gap, kept @ cov @ kept.T + gain @ error[np.ix_(seen, seen)] @ gain.T))
+        mean, cov = move @ filtered[-1][0], move @ filtered[-1][1] @ move.T + noise
+    t, (i, j), (mean, cov) = rng.integers(steps - 1), rng.permutation(size)[:2], filtered[-1]
+    for now in range(steps - 2, t - 1, -1):
+        gain, later = np.linalg.solve(ahead[now + 1][1], move @ filtered[now][1]).T, cov
+        mean = filtered[now][0] + gain @ (mean - ahead[now + 1][0])
+        cov = filtered[now][1] + gain @ (cov - ahead[now + 1][1]) @ gain.T
+    statements = [
+        *(f"let {name} = {literal(matrix)}" for name, matrix in (("$A", move), ("$H", view), ("$Q", noise))),
+        f"node $x[1] ~ MultivariateNormal(zeros({size}), cov = {literal(start)})",
+        f"node $x[$t in 2..{steps}] ~ MultivariateNormal($A @ $x[$t - 1], cov = $Q)",
+        f"data $y = {literal(y)}",
+        f"likelihood $y[$t in 1..{steps}] ~ MultivariateNormal($H @ $x[$t], "
+        f"«cov = {literal(error)}¦precision = {literal((np.linalg.inv(error) + np.linalg.inv(error).T) / 2)}»)",
+    ]
+    x, sd, now = f"$x[{t + 1}, {i + 1}]", cov[i, i] ** 0.5, filtered[t]
+    queries = [
+        Query("E($x)", {t: {i: Near(mean[i], sd)}}),
+        Query("Var($x)", {t: {i: Near(sd**2)}}),
+        Query(f"posterior({x})", {"mean": Near(mean[i], sd), "sd": Near(sd)}),
+        Query(f"Cov({x}, $x[{t + 2}, {j + 1}])", Near((gain @ later)[i, j], sd * later[j, j] ** 0.5)),
+        Query("log_evidence()", Near(total, 1)),
+        *[Query("filter($x)", {x: {"mean": Near(now[0][i], sd), "sd": Near(now[1][i, i] ** 0.5)}})] * (steps <= 300),
+    ]
+    return Case(statements, some(rng, queries, 3), ("kalman",))

@@ -1,6 +1,7 @@
 """Answer a random model by each method and in other words, and compare every number with the oracle's."""
 
 import itertools
+import json
 import math
 import re
 import signal
@@ -21,7 +22,8 @@ from bayesrun.posteriors.base import METHODS, MONTE_CARLO
 
 # The kinds that are slow to answer are the rarer.
 KINDS = [
-    *[networks.discrete] * 14,
+    chains.tracking,
+    *[networks.discrete] * 13,
     *[parametric.conjugate] * 9,
     *[networks.hybrid] * 8,
     *[chains.hidden_markov] * 7,
@@ -79,7 +81,7 @@ def _numbers(truth, value, error, names):
         yield truth, value, error
         return
     for key, part in truth.items():
-        key = re.sub(r"\$(\w+)", lambda found: names[found[1]], key)
+        key = re.sub(r"\$(\w+)", lambda found: names[found[1]], key) if isinstance(key, str) else key
         yield from _numbers(part, value[key], error.get(key) if isinstance(error, dict) else None, names)
 
 
@@ -109,7 +111,24 @@ class Checker:
                         with self._noting(seed, label, query, truth):
                             chosen.setdefault(query, self._ask(model, seed, label, query, truth, names))
                         self.seconds[kind, label] += time.process_time() - started
+        if kind_of(seed).__module__ == chains.__name__ or seed % 7 == 0:
+            self._rebind(seed, case)
         return self.faults[known:]
+
+    def _rebind(self, seed, case):
+        """A model that has answered about other data must forget them."""
+        text, (query, *_), names = case.written()
+        if found := re.search(r"^data y = (.*)", text, re.MULTILINE):
+            y, started = np.array(json.loads(found[1].replace("NA", "NaN")), float), time.process_time()
+            other, seen = y.copy(), ~np.isnan(y) | (seed % 3 == 0)
+            other[seen] = np.roll(y[seen], 1)
+            with self._noting(seed, "rebound", query, case.queries[0].truth):
+                try:
+                    (model := bayesrun.loads(text, {"y": other})).query(query, threads=1)
+                except bayesrun.BayesError:
+                    return
+                self._ask(model.with_data(y=y), seed, "rebound", query, case.queries[0].truth, names)
+            self.seconds[kind_of(seed).__name__, "rebound"] += time.process_time() - started
 
     def _ask(self, model, seed, label, query, truth, names):
         options = {"method": label, "max_time": 3} if label in METHODS else {}
@@ -117,7 +136,9 @@ class Checker:
         answer = model.query(query, seed=seed, threads=1, **options)
         self.answers[kind_of(seed).__name__, answer.method if label == "default" else label, label == "default"] += 1
         for wanted, value, error in _numbers(truth, answer.value, answer.mcse, names):
-            if fault := self._judge(answer.exact, wanted, value, error):
+            if value is None and label in METHODS and answer.notes and not answer.exact:
+                self.unanswered[label, "withheld"] += 1
+            elif fault := self._judge(answer.exact, wanted, value, error):
                 detail = f"{answer.method} gave {value} ± {error}, not {wanted and wanted.value}"
                 self.faults.append(Fault(fault, seed, label, query, detail))
                 break

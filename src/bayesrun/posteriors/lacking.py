@@ -22,6 +22,7 @@ from bayesrun.algebra.reads import reads
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.algebra.terms import add_up
 from bayesrun.distributions.base import Distribution
+from bayesrun.distributions.family import Family
 from bayesrun.errors import InferenceError
 from bayesrun.model.growth import has_pole, is_exponential, log_size
 from bayesrun.model.laws import Law, Problem
@@ -33,6 +34,7 @@ _STRETCHES = np.log(np.concatenate([2.0 ** np.arange(1, 12), 8.0 ** np.arange(4,
 _POWERS, _FACTORS = np.array([0, 0.5, 0.7, 1, 2, -0.5, -1, -2]), np.linspace(-8, 8, 25)
 _DWARFS, _OVERFLOW = math.log(1e4), 709.0
 _MOST_SCALES, _MOST_MOVES, _MOST_WORK = 4, 64, 2e7
+_ROWS_THAT_PIN, _UNBOUNDED = 5, ("add", "sub", "mul", "div", "neg", "sum", "sqrt")
 
 
 class _Move(NamedTuple):
@@ -69,7 +71,8 @@ def lacking(problem: Problem, quantities: Array, order: int, draws: Values, weig
                 return ~np.isfinite(values)
     wild = is_exponential(moment) or has_pole(moment)
     movable = (law for law in problem.laws if _is_movable(law) and law.variable in moment.sources)
-    if found.all() or not (laws := [law for law in movable if wild or _has_heavy_tail(law.distribution)]):
+    laws = [law for law in movable if wild or (_has_heavy_tail(law.distribution) and not _is_pinned(problem, law))]
+    if found.all() or not laws:
         return found
     with np.errstate(all="ignore"):
         probe = _Probe(problem, Array(moment, quantities.dims), draws, weights, wild, laws)
@@ -80,9 +83,8 @@ def lacking(problem: Problem, quantities: Array, order: int, draws: Values, weig
 
 def require_proper(problem: Problem, draws: Values) -> None:
     """Chains can settle on a peak although, far away, a likelihood levels off under an improper prior."""
-    levelling = [law for law in problem.laws if law.observed and not law.distribution.normal]
     for law in problem.laws:
-        if not law.distribution.proper and _is_movable(law) and any(law.variable in own.parents for own in levelling):
+        if not law.distribution.proper and _is_movable(law) and not _is_pinned(problem, law):
             with np.errstate(all="ignore"):
                 probe = _Probe(problem, Array(ONE), draws, None, False, [law])
                 if any(probe.exposes(move) for move in probe.moves(law.value.expr)):
@@ -125,6 +127,20 @@ def _has_heavy_shape(distribution: Distribution, order: int) -> bool:
 
 def _has_heavy_tail(prior: Distribution) -> bool:
     return prior.proper and any(range_of(rate).low < math.inf for rate in _power_tails(prior))
+
+
+def _is_pinned(problem: Problem, prior: Law) -> bool:
+    """Whether some rows' location, scale or rate grows with the variable, so that nothing lurks far away."""
+    for law in problem.laws:
+        if isinstance(family := law.distribution, Family) and law.plate.size >= _ROWS_THAT_PIN:
+            for name, (argument, _) in family.arguments.items():
+                nodes = [node for node in walk(argument) if prior.variable in node.sources]
+                plain = all(getattr(node, "operation", "add") in _UNBOUNDED for node in nodes) and not has_pole(
+                    argument
+                )
+                if nodes and plain and family.signature.parameters[name].role in ("location", "scale", "rate"):
+                    return True
+    return False
 
 
 def _is_movable(law: Law) -> bool:
