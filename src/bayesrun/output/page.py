@@ -34,7 +34,7 @@ from bayesrun.syntax import nodes as ast
 
 _MOST_ENTRIES, _MOST_PICTURED = 2000, 40
 # In points: graphs too wide to read whole on a phone and at a desk, and the most that is legible on a printed sheet.
-_WIDTHS, _SHEET, _MOST_SHEETS = {"wide": 330, "vast": 1000}, (900, 1150), 12
+_WIDTHS, _SHEET, _MOST_SHEETS = {"wide": 375, "vast": 1050}, (800, 1000), 16
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _RANKS = "Chains that agree have flat rank plots, R-hat below 1.01, and effective sample sizes (ESS) of 400 or more."
 _CHECKS = (
@@ -177,10 +177,9 @@ class Page:
         if pictured:
             pictures = self._gallery(pictures_of(answer))
             if found := diagnosis(answer):
-                figures = (
-                    f"<div class=figures>{''.join(map(block_html, found.blocks))}<p class=explained>{_RANKS}</p></div>"
-                )
-                chains = f"<div class=chains><h4>Sampling</h4><div class=body>{figures}{self._gallery(found.pictures)}</div></div>"
+                table = "".join(map(block_html, found.blocks))
+                body = f"<div class=figures>{table}<p class=explained>{_RANKS}</p></div>{self._gallery(found.pictures)}"
+                chains = f"<div class=chains><h4>Sampling</h4><div class=body>{body}</div></div>"
         return answer_html(answer, _MOST_ENTRIES, written_to, pictures, chains)
 
     def _model(self, name: str, evaluator: Evaluator) -> tuple[str, str, str]:
@@ -221,7 +220,7 @@ class Page:
         kind = " ".join(kind for kind, least in _WIDTHS.items() if width > least) + " tall" * graph.compact
         return (
             f'<figure class="graph {kind}" style="--width:{width * 4 / 3:.0f}px">'
-            f"<label><input type=checkbox> Show at full size</label>"
+            f"<label><input type=checkbox> Shrink to fit</label>"
             f"<div class=pane>{element}</div>{_caption(caption)}</figure>{''.join(_sheets(name, width, height))}"
         )
 

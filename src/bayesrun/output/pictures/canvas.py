@@ -96,4 +96,5 @@ def svg(chart: Chart, size: tuple[float, float], salt: str) -> str:
     whole = text.getvalue()
     inside = whole[whole.index("<g ") : whole.rindex("</svg>")]
     # Matplotlib numbers its groups afresh in each figure, and a page may not repeat an id.
-    return re.sub(r"\n *", " ", re.sub(r'<g id="\w+[\w.]*_\d+"', "<g", inside))
+    inside = re.sub(r'<g id="[\w.]+_\d+"', "<g", re.sub(r" *\n *", " ", inside))
+    return re.sub(r'<path d="[^"]*"', lambda path: re.sub(r"(\.\d\d)\d+", r"\1", path[0]), inside)

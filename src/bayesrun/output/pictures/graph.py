@@ -228,6 +228,7 @@ class Graph:
         from matplotlib.path import Path
 
         curves, heads, down = [], [], np.array([0.0, 1.0])[self.turn]
+        drawn = set[tuple[float, ...]]()
         for link, route in zip(self.links, self.routes, strict=True):
             points = route.copy()
             if link.kind != "undirected":
@@ -235,11 +236,15 @@ class Graph:
                 heads.append(_arrowhead(points[-1], way))
                 points[-2] -= way * max(0, 5 - (points[-1] - points[-2]) @ way)
                 points[-1] -= 5 * way
-            bends = [points[0]]
-            for start, end in pairwise(points):
+            # Bundled edges have stretches in common, which are drawn once.
+            stretches = [(*start, *end) for start, end in pairwise(points.tolist())]
+            first = max((at + 1 for at, own in enumerate(stretches[:-1]) if own in drawn), default=0)
+            bends = [points[first]]
+            for start, end in pairwise(points[first:]):
                 reach = down * (end - start) * 0.45
                 bends += [start + reach, end - reach, end]
             curve = Path(bends, [Path.MOVETO, *[Path.CURVE4] * (len(bends) - 1)])
+            drawn.update(stretches)
             curves.append((curve, link.kind in ("lagged", "informs")))
         for at in sorted(self.looped):
             side = self.centres[at] + [self.sizes[at, 0] / 2, 0]
