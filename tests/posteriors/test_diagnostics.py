@@ -34,6 +34,13 @@ def test_every_diagnostic_equals_that_of_arviz(seed, chains, length, memory):
         assert ours(draws) == pytest.approx([np.asarray(theirs(draws[..., k])).item() for k in range(3)], rel=1e-7)
 
 
+@pytest.mark.parametrize("level", [-2.5, 0, 0.8, 3])
+def test_two_valued_draws_agree_with_arviz_without_being_ranked(level):
+    series = lfilter([1], [1, -0.6], np.random.default_rng(1).normal(size=(4, 301)))
+    draws = np.where(series > level, 7.0, -2.0)
+    assert diagnostics.checks(draws) == pytest.approx([theirs(draws) for _, theirs in PAIRS[:3]], rel=1e-7)
+
+
 def test_shapes_constants_and_gaps():
     draws = np.random.default_rng(0).normal(size=(4, 1000, 20, 3))
     draws[..., 0, 0], draws[0, 0, 0, 1] = 0.5, np.nan

@@ -33,14 +33,7 @@ def checks(draws: Array) -> Checks:
 
     def measure(block: Floats) -> Floats:
         halves = _split(block)
-        flat = halves.reshape(len(block), -1)
-        order = _order(flat)
-        ordered = flat.take(order)
-        scores = _normal_scores(ordered, order).reshape(halves.shape)
-        # Distances from the median fall and then rise, so a merge sort has only two runs to join.
-        folded = np.abs(ordered - _quantile(ordered, 0.5)[:, 0])
-        again = _order(folded, "stable")
-        spreads = _normal_scores(folded.take(again), order.take(again)).reshape(halves.shape)
+        ordered, scores, spreads = _ranked(halves)
         whole = ordered if halves.size == block.size else _in_order(block)
         below = [halves <= _quantile(whole, tail) for tail in (0.05, 0.95)]
         bulk, *tails = _ess(np.concatenate([scores, *below])).reshape(3, -1)
@@ -120,6 +113,22 @@ def _quantile(ordered: Floats, probability: float) -> Floats:
     below, fraction = divmod(probability * (ordered.shape[1] - 1), 1)
     low, high = ordered[:, int(below)], ordered[:, int(below) + (fraction > 0)]
     return np.where(low == high, low, (1 - fraction) * low + fraction * high)[:, None, None]
+
+
+def _ranked(block: Floats) -> tuple[Floats, Floats, Floats]:
+    """The draws in order, and the normal scores of the draws and of their distances from the median."""
+    flat = block.reshape(len(block), -1)
+    low, high = flat.min(axis=1, keepdims=True), flat.max(axis=1, keepdims=True)
+    if ((lowest := flat == low) | (flat == high)).all():  # any scores of two values are as good as any others
+        scores = lowest.reshape(block.shape).astype(float)
+        return np.where(np.arange(flat.shape[1]) < lowest.sum(axis=1, keepdims=True), low, high), scores, scores
+    order = _order(flat)
+    ordered = flat.take(order)
+    # Distances from the median fall and then rise, so a merge sort has only two runs to join.
+    folded = np.abs(ordered - _quantile(ordered, 0.5)[:, 0])
+    again = _order(folded, "stable")
+    spreads = _normal_scores(folded.take(again), order.take(again))
+    return ordered, _normal_scores(ordered, order).reshape(block.shape), spreads.reshape(block.shape)
 
 
 def _order(rows: Floats, kind: Literal["stable"] | None = None) -> Array:

@@ -104,6 +104,26 @@ def test_split_steps_reach_the_neck_of_a_funnel_without_bias():
     assert draws.divergences < 5
 
 
+def test_a_funnel_is_told_from_a_steep_wall():
+    assert warmed(Target(funnel, 3)).sample(4000).in_funnel
+    walled = warmed(Target(log_gamma, 2, [0.3, 0.3])).sample(4000)
+    assert walled.statistics["parts"].max() >= 4 and not walled.in_funnel
+
+
+def test_leaps_make_draws_of_a_skewed_density_nearly_independent():
+    draws = warmed(Target(log_gamma, 1, [1.5])).sample(25_000)
+    assert draws.statistics["leaps"].mean() > 1 and diagnostics.ess_bulk(draws.positions) > 75_000
+    for level in (-4, -1, 0.5, 1.8):
+        assert_mean(draws.positions < level, special.gammainc(1.5, np.exp(level)))
+
+
+def test_in_many_dimensions_the_log_density_mixes_as_well():
+    shapes = np.full(2000, 50.0)
+    draws = warmed(Target(log_gamma, 2000, shapes), start=4).sample(250)
+    assert diagnostics.ess_mean(draws.statistics["lp"]) > 25 * draws.statistics["n_steps"].mean()
+    assert_mean(((draws.positions - special.digamma(50)) ** 2).mean(axis=2), special.polygamma(1, 50))
+
+
 def test_retuning_reaches_a_higher_acceptance():
     sampler = warmed(Target(log_gamma, 5, np.ones(5)))
     sampler.retune(0.98)

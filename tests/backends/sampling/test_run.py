@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -117,6 +118,14 @@ def test_a_truncated_hierarchy_enters_its_funnel():
         heights += stats.norm.logpdf(y, mu, np.hypot(se, tau)) + log_ndtr(score)
     text = SCHOOLS.format(Y.tolist(), SE.tolist()).replace("sd = tau", "sd = tau, lower = 0")
     assert agrees(*means(text, "log(tau)", draws=20_000), np.sum(np.exp(heights - logsumexp(heights)) * log_tau))
+
+
+@pytest.mark.parametrize("seed", [1, 2, 7])
+def test_a_funnel_that_no_rewrite_sees_is_right_or_withheld(seed):
+    text = """prior v ~ Flat()\nprior x ~ Uniform(-1e4, 1e4)\npotential -exp(v) - 0.5 * x^2 * exp(-2 * v)"""
+    with suppress(WithheldError):
+        mean, neck = means(text, "v", "v < -3", seed=seed)
+        assert agrees(mean, -np.euler_gamma) and agrees(neck, stats.expon.cdf(np.exp(-3)))
 
 
 def test_a_chain_that_reads_itself_through_a_recursive_let():

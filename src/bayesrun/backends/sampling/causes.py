@@ -22,7 +22,8 @@ def withheld(chains: Chains) -> WithheldError:
     if chains.settings.budget.expired or draws.length < 8:
         return WithheldError("the time limit came before the sampler had passed its checks", hint="raise --max-time")
     positions = draws.positions
-    rhat = np.nan_to_num(diagnostics.rhat(positions), nan=np.inf)
+    checks = diagnostics.checks(positions)
+    rhat = np.nan_to_num(checks.rhat, nan=np.inf)
     own = np.max([diagnostics.rhat(chain[None]) for chain in positions], axis=0)
 
     def fault(message: str, scores: Floats, hint: str) -> WithheldError:
@@ -64,7 +65,12 @@ def withheld(chains: Chains) -> WithheldError:
         message = f"the sampler still diverged in {draws.divergences:,} of {diverged.size:,} draws after retuning"
         hint = "a more informative prior usually helps, above all one that keeps a scale away from 0 and infinity"
         return fault(message + ", so it cannot reach all of the posterior of {}", shift, hint)
-    effective = np.nan_to_num(np.minimum(diagnostics.ess_bulk(positions), diagnostics.ess_tail(positions)))
+    effective = np.nan_to_num(np.minimum(checks.bulk, checks.tail))
+    if chains.met_funnel:
+        message = "the posterior of {} has a narrow neck, which the chains visited too seldom to measure"
+        return fault(
+            message, -effective, "write a hierarchy with `~` or in its non-centred form, or keep its scale from 0"
+        )
     worst = int(np.argmin(effective))
     figures = f"R-hat is {rhat[worst]:.3f} and the effective sample size {effective[worst]:.0f}"
     hint = "give it a more informative prior, or remove a parameter that others make redundant"

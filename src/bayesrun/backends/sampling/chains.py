@@ -19,16 +19,18 @@ from bayesrun.posteriors.sample import LEAST_EFFECTIVE, MOST_RHAT
 _ACCEPTANCES = (0.95, 0.98, 0.995, 0.999)
 _PILOT = 100
 _HARD_STEPS = 24  # trajectories this long are worth a better form
+# A chain visits the neck of a funnel seldom and for long, so a short run overrates itself: it needs this much more.
+_IN_FUNNEL = 4
 _LONGEST = 32_000
 # Effort is counted in gradients, not seconds, so that a busy machine gives the same answer.
 _MOST_GRADIENTS = 2e7
 _MOST_OPERATIONS = 1.5e12
 
 
-def converged(draws: Floats) -> bool:
+def converged(draws: Floats, least: float = LEAST_EFFECTIVE) -> bool:
     """Whether every quantity that varies passes. The shape is (chains, draws, ...)."""
     rhat, bulk, tail = diagnostics.checks(draws)
-    return not (rhat >= MOST_RHAT).any() and bool((np.minimum(bulk, tail) >= LEAST_EFFECTIVE).all())
+    return not (rhat >= MOST_RHAT).any() and bool((np.minimum(bulk, tail) >= least).all())
 
 
 class Chains:
@@ -44,8 +46,9 @@ class Chains:
         self._regroupings = 0
         self._judged: tuple[Draws, bool] | None = None
         # A costly model starts short, and grows by less.
-        usual, self._growth = (1000, 2.0) if self.space.cost < 2e5 else (500 if self.space.cost < 2e6 else 300, 1.5)
-        self._length = max(usual, math.ceil((settings.draws or 0) / CHAINS))
+        cost = self.space.cost
+        self._usual, self._growth = (1000, 2.0) if cost < 2e5 else (500 if cost < 2e6 else 300, 1.5)
+        self._length = max(self._usual, math.ceil((settings.draws or 0) / CHAINS))
         self._begin(start.positions, start.scales)
         if (
             self.draws.length == _PILOT
@@ -67,9 +70,18 @@ class Chains:
             return False
         if self._judged is None or self._judged[0] is not draws:
             places = (self.space.places[block.free] for block in self.space.blocks if not block.law.distribution.proper)
-            watched = [draws.statistics["lp"][..., None], *(draws.positions[..., place] for place in places)]
-            self._judged = draws, converged(np.concatenate(watched, axis=2))
+            heights = draws.statistics["lp"][..., None]
+            if self.met_funnel:
+                ample = draws.length >= _IN_FUNNEL * self._usual and converged(heights, _IN_FUNNEL * LEAST_EFFECTIVE)
+                passed = ample and converged(draws.positions)
+            else:
+                passed = converged(np.concatenate([heights, *(draws.positions[..., at] for at in places)], axis=2))
+            self._judged = draws, passed
         return self._judged[1]
+
+    @property
+    def met_funnel(self) -> bool:
+        return self._sampler.met_funnel
 
     def go_on(self) -> bool:
         """Make better draws than the present ones. False if there is no way to."""

@@ -22,7 +22,7 @@ from bayesrun.posteriors.base import Posterior, Settings
 from bayesrun.posteriors.draws import Draws
 
 Quantities = Mapping[str, tuple[Array, Sequence[Sequence[Any]]]]
-_KINDS = {"diverging": bool, "n_steps": int, "tree_depth": int, "leaps": int}
+_KINDS = {"diverging": bool, "n_steps": int, "tree_depth": int, "leaps": int, "parts": int}
 
 
 def to_datatree(posterior: Posterior, quantities: Quantities, settings: Settings) -> Any:

@@ -42,6 +42,12 @@ class Draws(NamedTuple):
     def divergences(self) -> int:
         return int(self.statistics["diverging"].sum())
 
+    @property
+    def in_funnel(self) -> bool:
+        """Whether a chain stayed where steps must be quartered. It would bounce straight back from a steep wall."""
+        split = self.statistics["parts"] >= 4
+        return bool(np.count_nonzero(split[:, 1:] & split[:, :-1]) >= max(3, np.count_nonzero(split) / 8))
+
     def followed_by(self, more: Draws) -> Draws:
         return Draws(
             np.concatenate([self.positions, more.positions], axis=1),
@@ -60,7 +66,7 @@ class Sampler:
         chains, size = len(starts), target.dimension
         self.metric = metric.diagonal(np.ones(size) if scales is None else np.array(scales, dtype=float))
         self.steps = np.full(chains, size**-0.25)
-        self.gradient_count = 0
+        self.gradient_count, self.met_funnel = 0, False
         self._width = 1.0  # the most by which the draws spread wider than the metric expects
         self._target, self._budget, self._manner = target, budget, Manner(0.0)
         self._positions = np.array(starts, dtype=float)
@@ -95,7 +101,11 @@ class Sampler:
     def sample(self, length: int) -> Draws:
         """The next `length` draws of each chain."""
         self._budget.require(len(self.steps) * length * self._target.dimension, "the draws")
-        return self._run("sampling", length, self._manner)[0]
+        draws = self._run("sampling", length, self._manner)[0]
+        if draws.in_funnel:
+            # Leaps would mix the bulk so well as to hide how slowly the neck is explored.
+            self.met_funnel, self._manner = True, self._manner._replace(leaps=0)
+        return draws
 
     def _try_leaps(self, positions: Floats) -> None:
         proposal = fit_proposal(positions.reshape(-1, self._target.dimension))

@@ -23,9 +23,9 @@ OUTSIDE = -1e300  # the log density past a wall that the target knows of: meetin
 _TOLERANCE = 1.5  # a step that changes the energy by more than this is split
 _DIVERGENCE = 1000.0  # an error in the energy past this ends the trajectory
 
-# What is recorded about each draw, under ArviZ's names; and how many of the leaps before it were accepted.
-STATISTICS = ("lp", "energy", "acceptance_rate", "step_size", "n_steps", "tree_depth", "diverging", "leaps")
-_LP, _ENERGY, _ACCEPTANCE, _STEP, _STEPS, _DEPTH, _DIVERGING, _LEAPS, _RECORD = range(len(STATISTICS) + 1)
+# What is recorded about each draw: under ArviZ's names, then the leaps accepted and the most parts of any step.
+STATISTICS = ("lp", "energy", "acceptance_rate", "step_size", "n_steps", "tree_depth", "diverging", "leaps", "parts")
+_LP, _ENERGY, _ACCEPTANCE, _STEP, _STEPS, _DEPTH, _DIVERGING, _LEAPS, _PARTS, _RECORD = range(len(STATISTICS) + 1)
 
 _CURRENT, _CANDIDATE, _BACK, _FRONT, _HALFWAY, _RETRACED, _FIRST_LEAF = range(7)
 SLOTS = _FIRST_LEAF + 2 * MAX_DEPTH + 2
@@ -166,6 +166,7 @@ def _grow(chain: _Chain, start: int, depth: int, step: float, energy: float, rec
         while _too_long(outcome) and parts < chain.most_parts:
             parts *= 2
             outcome = _cross(chain, start, slot, step, parts, record)
+        record[_PARTS] = max(record[_PARTS], parts)
         if outcome != _GREW and outcome != _UPSET:
             return outcome, leaves, total
         error = _point(chain, slot).levels[_ENERGY] - energy
@@ -221,7 +222,7 @@ def _turns(chain: _Chain, first: int, last: int, step: float) -> bool:
 @helper
 def _cross(chain: _Chain, source: int, target: int, step: float, parts: int, record: Floats) -> int:
     """Take a step in so many parts from one slot into another."""
-    energy = _point(chain, source).levels[_ENERGY]
+    lowest = highest = _point(chain, source).levels[_ENERGY]
     for left in range(parts, 0, -1):
         if stopped(chain.stop):
             return _STOPPED
@@ -233,7 +234,10 @@ def _cross(chain: _Chain, source: int, target: int, step: float, parts: int, rec
             return _TURNED
         if not math.isfinite(new.levels[_ENERGY]):
             return _DIVERGED
-    return _GREW if abs(_point(chain, target).levels[_ENERGY] - energy) < _TOLERANCE else _UPSET
+        lowest, highest = min(lowest, new.levels[_ENERGY]), max(highest, new.levels[_ENERGY])
+        if highest - lowest >= _TOLERANCE and parts < chain.most_parts:
+            break
+    return _GREW if highest - lowest < _TOLERANCE else _UPSET
 
 
 @helper
