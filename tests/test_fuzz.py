@@ -193,6 +193,29 @@ def test_only_bayes_errors_come_out(kind, tmp_path):
     assert outcomes["read"] and outcomes["refused"]
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "node A: {a, b}; node B: {c}; table A {0.3, 0.7}; table B {1}; query P([A, B][1])",
+            {"a": 0.3, "b": 0.7, "c": 0},
+        ),
+        ("prior p ~ Beta(2, 1); potential 1..0; query E(p)", 2 / 3),
+        ("query sample(2)", "no variables to draw"),
+        ("data y = 1; likelihood y ~ Jeffreys()", "is a prior"),
+        ("prior x[i in 1..1e5] ~ Normal(0, sd = 1); query Cov(x, x)", "this matrix would take"),
+        ("query 1..inf", "whole numbers"),
+    ],
+)
+def test_what_longer_searches_found(text, expected):
+    with warnings.catch_warnings(action="error"):
+        if isinstance(expected, str):
+            with pytest.raises(bayesrun.BayesError, match=expected):
+                bayesrun.loads(text).run()
+        else:
+            assert bayesrun.loads(text).run()[0].value == pytest.approx(expected)
+
+
 def search(kind, seconds, seed, models, folder):
     """Keeps the first input for each place of a fault, and the latest input, in case it ends the process."""
     counts, deadline = Counter(), time.process_time() + seconds

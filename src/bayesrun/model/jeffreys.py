@@ -36,7 +36,8 @@ def resolve_jeffreys(laws: Sequence[Law]) -> list[Law]:
 
 def _role(prior: Law, laws: Sequence[Law]) -> Role:
     variable = prior.variable
-    assert variable is not None
+    if variable is None:
+        raise ModelError("`Jeffreys()` is a prior, and cannot give rise to data", prior.span, "name a distribution")
     roles: dict[Role | None, str] = {}
     for law in laws:
         if variable in law.parents:

@@ -157,7 +157,8 @@ class NetworkPosterior(Posterior):
 
     def table(self, indices: Sequence[Expr], sizes: Sequence[int]) -> Estimate:
         plain = [plain_element(index) for index in indices]
-        if all(element and element[0].states for element in plain) and len(set(plain)) == len(plain):
+        own_sizes = [element and len(element[0].states or ()) for element in plain]
+        if own_sizes == list(sizes) and len(set(plain)) == len(plain):
             numbers = [self.grounding.numbers[element] for element in plain if element]
             return self._distribution(self.grounding, numbers, None, tuple(sizes))
         return self._distribution(*self._cells(indices, sizes), tuple(sizes))
