@@ -11,8 +11,10 @@ peers get the forms that their manuals advise (non-centred, QR, labels summed ou
 data prepared outside their time, a dense or low-rank metric where parameters are correlated, and a short warm-up.
 Nobody's rows are collapsed into sufficient statistics by hand.
 
-Effective draws are ArviZ's bulk ESS of the slowest parameter. Their time includes warm-up and excludes compilation;
-for bayesrun it is the whole of `model.draws()`, with planning, writing out the code and checking the chains.
+Effective draws are ArviZ's bulk ESS of the slowest parameter. Every engine compiles its model once, outside the
+time, and then runs it with new seeds. The time includes warm-up, sampling, and R-hat and ESS: for bayesrun it is the
+whole of `model.draws()`, and the peers' draws are put through bayesrun's checks, which are quicker than ArviZ's. A
+second table leaves those checks out of the peers' time, and adds planning and writing out the code to bayesrun's.
 The time to checked answers runs from starting a process to its summary with R-hat and ESS. Caches then hold what
 another model left there, and nothing of this one.
 """

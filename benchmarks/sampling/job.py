@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,11 +41,13 @@ class Outcome(NamedTuple):
     """`cold` is the seconds from starting a process to its first checked answers.
 
     `exact` names the figures, "cold" or "rate", that come from an exact posterior and not from a Markov chain.
+    Only bayesrun has `unplanned` runs, whose time includes planning and writing out the code.
     """
 
     cold: float
     runs: list[Run]
     exact: tuple[str, ...] = ()
+    unplanned: Sequence[Run] = ()
 
 
 def repeated(first: Run, sample: Callable[[int], Run]) -> list[Run]:

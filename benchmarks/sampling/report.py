@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 import statistics
+import timeit
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from job import Outcome, Run
+
+from bayesrun.posteriors.diagnostics import checks
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):
     import arviz
@@ -36,11 +39,19 @@ def record(outcome: Outcome, parameters: Sequence[str]) -> Record:
 
     def summary(run: Run) -> Record:
         blocks = [np.reshape(run.draws[name], (*run.draws[name].shape[:2], -1)) for name in parameters]
-        draws = arviz.convert_to_dataset(np.concatenate(blocks, axis=2))
+        values = np.concatenate(blocks, axis=2)
+        draws = arviz.convert_to_dataset(values)
         ess = float(np.nan_to_num(arviz.ess(draws).x).min())
-        return {"rate": ess / run.seconds, "ess": ess, "seconds": run.seconds, "draws": draws}
+        # bayesrun always checks its draws, so the peers are given the same checks, at their quickest.
+        seconds = run.seconds + (0 if outcome.unplanned else min(timeit.repeat(lambda: checks(values), number=1)))
+        return {"rate": ess / seconds, "plain": ess / run.seconds, "ess": ess, "seconds": seconds, "draws": draws}
 
-    middle = sorted(map(summary, outcome.runs), key=lambda each: each["rate"])[len(outcome.runs) // 2]
+    def median(runs: Sequence[Run]) -> Record:
+        return sorted(map(summary, runs), key=lambda each: each["rate"])[len(runs) // 2]
+
+    middle = median(outcome.runs)
+    if outcome.unplanned:
+        middle["plain"] = median(outcome.unplanned)["plain"]
     draws = middle.pop("draws")
     return middle | {
         "cold": outcome.cold,
@@ -61,8 +72,8 @@ def mark(found: Record) -> str:
 
 
 def cell(found: Record | None, figure: str, form: str) -> str:
-    if found is None or "failure" in found:
-        return found["failure"] if found else "not run"
+    if found is None or figure not in found:
+        return (found or {}).get("failure", "not run")
     return format(found[figure], form) + mark(found) + " ‡" * (figure in found["exact"])
 
 
@@ -126,6 +137,12 @@ def report(records: Iterable[Record]) -> str:
             comparison(rows, "rate", ",.0f", PEERS, 1),
             "Against the best peer. † R-hat is 1.01 or more, or the bulk ESS is under 400. "
             "‡ The posterior is exact, and these are independent draws from it, with no Markov chain.",
+        ),
+        table(
+            "The same, with bayesrun alone charged for planning, writing out its code and checking",
+            headings,
+            comparison(rows, "plain", ",.0f", PEERS, 1),
+            "The first `draws()` of a model just loaded, against the peers' warm-up and sampling and nothing else.",
         ),
         table(
             "Seconds from starting a process on a new model to checked answers",

@@ -2,7 +2,6 @@
 
 import sys
 import time
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -120,12 +119,12 @@ def test_a_truncated_hierarchy_enters_its_funnel():
     assert agrees(*means(text, "log(tau)", draws=20_000), np.sum(np.exp(heights - logsumexp(heights)) * log_tau))
 
 
-@pytest.mark.parametrize("seed", [1, 2, 7])
-def test_a_funnel_that_no_rewrite_sees_is_right_or_withheld(seed):
-    text = """prior v ~ Flat()\nprior x ~ Uniform(-1e4, 1e4)\npotential -exp(v) - 0.5 * x^2 * exp(-2 * v)"""
-    with suppress(WithheldError):
-        mean, neck = means(text, "v", "v < -3", seed=seed)
-        assert agrees(mean, -np.euler_gamma) and agrees(neck, stats.expon.cdf(np.exp(-3)))
+def test_a_funnel_that_no_rewrite_sees_gets_a_longer_run():
+    model = Lowered("prior v ~ Normal(0, sd = 1.5)\nprior x ~ Uniform(-1e6, 1e6)\npotential -v - x^2 / exp(2 * v) / 2")
+    posterior = sample(Prepared(model.problem), Settings())
+    assert posterior.statistics["lp"].shape[1] >= 4000 and not posterior.statistics["leaps"][:, -1000:].any()
+    assert agrees(posterior.expectation(model["v"]), 0)
+    assert agrees(posterior.expectation(model["v < -3"]), stats.norm.cdf(-2))
 
 
 def test_a_chain_that_reads_itself_through_a_recursive_let():
