@@ -208,10 +208,6 @@ def _batch(values: Values, distribution: Distribution) -> int:
     return max(map(len, used), default=1)
 
 
-def outside(distribution: Distribution, value: Array, provably: bool = False) -> Expr:
-    return distribution.outside(value, provably)
-
-
 def numbers(array: Array, values: Values, plate: Axis) -> Floats:
     """An argument's values, with shape (batch or 1, rows or 1, *array.shape)."""
     used = {variable: rows for variable, rows in values.items() if variable in array.expr.sources}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -40,11 +41,12 @@ _SHARES_TOLERANCE = 1e-6
 
 def pick(rng: np.random.Generator, size: tuple[int, ...], weights: Any) -> Any:
     """Positions along the last axis of `weights`, each drawn in proportion to its weight."""
-    running = np.cumsum(weights, -1)
-    points = rng.random(size) * running[..., -1]
-    if running.size == running.shape[-1]:
-        return np.searchsorted(running.ravel()[:-1], points, "right")
-    return sum((points >= running[..., k] for k in range(running.shape[-1] - 1)), np.zeros(size, np.intp))
+    if np.size(weights) == np.shape(weights)[-1]:
+        running = np.cumsum(weights)
+        return np.searchsorted(running[:-1], rng.random(size) * running[-1], "right")
+    *edges, whole = itertools.accumulate(np.moveaxis(weights, -1, 0))  # `cumsum` is slow along a short axis
+    points = rng.random(size) * whole
+    return sum((points >= edge for edge in edges), np.zeros(size, np.intp))
 
 
 def table_moments(values: Expr, log_masses: Expr, axis: Axis) -> tuple[Expr, Expr]:

@@ -17,10 +17,10 @@ def is_exponential(x: Expr) -> bool:
     return any(name in ("exp", "expm1") or (name == "pow" and last.sources) for name, last in _applied(x))
 
 
-def has_pole(x: Expr) -> bool:
-    return any(
-        (name == "div" and last.sources) or (name == "pow" and (number(last) or 0) < 0) for name, last in _applied(x)
-    )
+def is_wild(x: Expr) -> bool:
+    """Whether it can outgrow every polynomial, or has a pole."""
+    poles = (last.sources if name == "div" else name == "pow" and (number(last) or 0) < 0 for name, last in _applied(x))
+    return is_exponential(x) or any(poles)
 
 
 def log_size(x: Expr) -> Expr:

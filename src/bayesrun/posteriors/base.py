@@ -124,7 +124,8 @@ class Posterior(ABC):
 
     def variance(self, x: Array) -> Estimate:
         sd = combine([marginal.sd() for marginal in self.marginals(x)], x.shape)
-        return sd._replace(value=sd.value**2, mcse=None if sd.mcse is None else 2 * sd.value * sd.mcse)
+        error = None if sd.mcse is None else np.where(sd.value > 0, 2 * sd.value, sd.mcse) * sd.mcse
+        return sd._replace(value=sd.value**2, mcse=error)
 
     @abstractmethod
     def covariance(self, x: Expr, y: Expr) -> Estimate: ...

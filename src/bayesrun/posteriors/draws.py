@@ -23,6 +23,7 @@ from bayesrun.posteriors.exact import smallest_set
 from bayesrun.posteriors.lacking import lacking
 from bayesrun.posteriors.sample import Doubt, Sample
 from bayesrun.posteriors.smoothing import Smoothed
+from bayesrun.posteriors.spiky import light_mixture
 
 # The standard error that a probability is run down to.
 MOST_ERROR = 0.005
@@ -160,23 +161,41 @@ class Draws(Posterior):
     def table(self, indices: Sequence[Expr], sizes: Sequence[int]) -> Estimate:
         self.settings.budget.require(4 * math.prod(sizes), "this table")
         quantities = stack([Array(index) for index in indices])
-        # From chains, only the probabilities of discrete variables are held to the limit on their error.
-        sources = (source for source in quantities.expr.sources if isinstance(source, Variable))
-        limited = not self.markov or not any(varies_continuously(elements(source, [])) for source in sources)
 
         def frequencies(sample: Sample) -> tuple[Floats, Floats]:
             cells = np.ravel_multi_index(tuple(sample.flat.T.astype(np.intp)), sizes)
             return sample.frequencies(cells, math.prod(sizes))
 
+        sample, notes = self._precise(quantities, lambda sample: frequencies(sample)[1])
+        p, errors = frequencies(sample)
+        return Estimate(p.reshape(sizes), self.method, errors.reshape(sizes) * bool(quantities.expr.sources), notes)
+
+    def chances(self, events: Array) -> Estimate:
+        def errors(sample: Sample) -> Floats:
+            # Never having seen a thing does not show that it cannot happen.
+            return np.where(sample.constant, 1 / sample.effective, sample.mean()[1]) * bool(events.expr.sources)
+
+        found: list[tuple[Floats, Floats]] = [(np.empty(0), np.empty(0))]
+        notes = self.notes
+        for quantities in self._blocks(events):
+            sample, doubts = self._precise(quantities, errors)
+            found.append((sample.mean()[0], errors(sample)))
+            notes += doubts
+        p, mcse = (np.concatenate(parts).reshape(events.shape) for parts in zip(*found, strict=True))
+        return Estimate(p, self.method, mcse, tuple(dict.fromkeys(notes)))
+
+    def _precise(self, quantities: Array, errors: Callable[[Sample], Floats]) -> tuple[Sample, tuple[str, ...]]:
+        """As `trusted`, with a limit on the errors of probabilities. From chains, only those of discrete variables."""
+        sources = (source for source in quantities.expr.sources if isinstance(source, Variable))
+        limited = not self.markov or not any(varies_continuously(elements(source, [])) for source in sources)
+
         def check(sample: Sample) -> Doubt | None:
             doubt = sample.doubt()
-            if doubt is None and limited and (error := frequencies(sample)[1].max()) > MOST_ERROR:
+            if doubt is None and limited and (error := errors(sample).max()) > MOST_ERROR:
                 return Doubt(f"a probability's standard error is {error:.2g}, above the limit of {MOST_ERROR}", False)
             return doubt
 
-        sample, notes = self.trusted(quantities, check)
-        p, errors = frequencies(sample)
-        return Estimate(p.reshape(sizes), self.method, errors.reshape(sizes) * bool(quantities.expr.sources), notes)
+        return self.trusted(quantities, check)
 
     def log_evidence(self) -> Estimate:
         if self._evidence is None:
@@ -233,7 +252,8 @@ class _Block:
         if self.range.high - self.range.low < math.inf:
             return ()
         if order not in self._shapes:
-            self._shapes[order] = self._tail_shapes(order, limit)
+            light = self.draws.problem is not None and light_mixture(self.draws.problem, self.quantities)
+            self._shapes[order] = np.zeros(self.size) if light else self._tail_shapes(order, limit)
             self._lacking[order] = self.draws.lacking(self.quantities, order)
         if self._lacking[order][position]:
             reason = f"the {name} may not exist, since the model allows extreme values that no draws reach"
@@ -241,6 +261,9 @@ class _Block:
             return ()
         else:
             reason = f"the draws have so heavy a tail that the {name} may not exist"
+        return self.doubted(reason)
+
+    def doubted(self, reason: str) -> tuple[str, ...]:
         if self.draws.settings.unchecked:
             return (reason,)
         raise HeavyTailError(reason, hint="ask for `quantile` or `interval`, which always exist")
@@ -282,6 +305,8 @@ class Sampled(Marginal):
             # Never having seen another value does not show that there is none.
             width = np.nan_to_num(self._block.range.high - self._block.range.low, posinf=1)
             found = found._replace(mcse=float(width * self._column().size ** (-1 / order)))
+        elif order * found.mcse > found.value / 2 > 0 and not self.discrete and self._column().flat.min() > 0:
+            warnings += self._block.doubted(f"a few draws make up nearly all of the {_MOMENTS[order][0]}")
         return found._replace(notes=found.notes + warnings)
 
     def mean(self) -> Estimate:

@@ -7,7 +7,7 @@ import math
 from bayesrun.algebra.graph import Array, Constant, Take
 from bayesrun.distributions.base import Distribution
 from bayesrun.distributions.mixtures import Mixture
-from bayesrun.model.growth import has_pole, is_exponential
+from bayesrun.model.growth import is_wild
 from bayesrun.model.laws import Problem
 from bayesrun.model.ranges import range_of, range_of_support
 
@@ -34,7 +34,7 @@ def _is_light(distribution: Distribution) -> bool:
     low, high, _ = range_of_support(distribution)
     if math.isfinite(high - low):
         return True
-    wild = any(is_exponential(x) or has_pole(x) for x in distribution.expressions())
+    wild = any(map(is_wild, distribution.expressions()))
     if wild or not distribution.proper or distribution.shape:
         return False
     ends = zip((low, high), distribution.tails(), strict=True)

@@ -11,7 +11,7 @@ import numpy as np
 from bayesrun.algebra.arrays import element
 from bayesrun.algebra.build import ONE, where
 from bayesrun.algebra.evaluate import evaluate
-from bayesrun.algebra.graph import Array
+from bayesrun.algebra.graph import Array, Expr
 from bayesrun.algebra.operations import Floats
 from bayesrun.errors import InferenceError, LimitError, ModelError, located
 from bayesrun.limits import current_budget
@@ -63,9 +63,8 @@ def _sd(posterior: Posterior, x: Array) -> Estimate:
     variance = posterior.variance(x)
     sd = np.sqrt(variance.value)
     with np.errstate(invalid="ignore", divide="ignore"):
-        return variance._replace(
-            value=sd, mcse=None if variance.mcse is None else np.where(sd > 0, variance.mcse / (2 * sd), 0)
-        )
+        error = variance.mcse
+        return variance._replace(value=sd, mcse=None if error is None else np.where(sd > 0, error / 2 / sd, error**0.5))
 
 
 def _pairwise(correlation: bool) -> Handler:
@@ -75,7 +74,7 @@ def _pairwise(correlation: bool) -> Handler:
         shape = (*x.shape, *y.shape)
         current_budget().require(30 * math.prod(shape), "this matrix")
 
-        def entry(posterior: Posterior, a: Array, b: Array) -> Estimate:
+        def entry(posterior: Posterior, a: Expr, b: Expr) -> Estimate:
             if current_budget().expired and shape:
                 raise LimitError("the time ran out while filling in the matrix", hint="raise --max-time")
             return posterior.covariance(a, b)
