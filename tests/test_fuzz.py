@@ -201,6 +201,8 @@ def test_only_bayes_errors_come_out(kind, tmp_path):
             {"a": 0.3, "b": 0.7, "c": 0},
         ),
         ("prior p ~ Beta(2, 1); potential 1..0; query E(p)", 2 / 3),
+        ("node x[t in 1..2] ~ Normal(0, sd = 1); observe x[1] + x[2] = 1; query posterior(x[1..0])", {}),
+        ("node A: bool ~ Bernoulli(0.5); query mpe() given do(mean(A) = 2)", "`A = 2` cannot happen"),
         ("query sample(2)", "no variables to draw"),
         ("data y = 1; likelihood y ~ Jeffreys()", "is a prior"),
         ("prior x[i in 1..1e5] ~ Normal(0, sd = 1); query Cov(x, x)", "this matrix would take"),

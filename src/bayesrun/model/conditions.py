@@ -91,9 +91,9 @@ def _together(first: Mapping[Element, float], second: Mapping[Element, float]) -
 
 def finding_text(target: Element, value: float) -> str:
     variable, position = target
-    return (
-        f"{variable.element_name(position)} = {variable.states[int(value)] if variable.states else number_text(value)}"
-    )
+    states = variable.states or ()
+    shown = states[int(value)] if value % 1 == 0 and 0 <= value < len(states) else number_text(value)
+    return f"{variable.element_name(position)} = {shown}"
 
 
 def plain_element(expr: Expr) -> Element | None:

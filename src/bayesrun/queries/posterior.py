@@ -247,7 +247,7 @@ def each_of(context: Context, names: Sequence[str], value: Value, wanted: np.nda
 
 
 def _several(context: Context, parts: Sequence[_Quantity]) -> Result:
-    results, planned = [], False
+    results, planned, parts = [], False, [part for part in parts if part.names]
     if len(parts) > _MANY and context.planner.is_gaussian_network and context.settings.method in (None, "gaussian"):
         with suppress(InferenceError):  # one pass serves them all, if it serves at all
             return context._replace(settings=context.settings._replace(method="gaussian")).ask(
