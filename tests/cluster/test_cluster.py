@@ -184,11 +184,13 @@ def test_ctrl_c_reaches_the_workers(client, monkeypatch):
         ("sys.kept, sys.modules['bayesrun'] = bayesrun, None", "sys.modules['bayesrun'] = sys.kept", "no bayesrun"),
     ],
 )
-def test_a_worker_with_another_version(client, cases, change, undo, found):
+def test_a_worker_with_another_version(address, client, cases, change, undo, found):
     client.run(exec, f"import bayesrun, sys; {change}", {})
     try:
         with pytest.raises(ClusterError, match=f"a worker has {found}, and this is bayesrun {bayesrun.__version__}"):
-            bayesrun.load(SPRINKLER).score("P(Rain)", cases, cluster=client)
+            bayesrun.load(SPRINKLER).score("P(Rain)", cases, cluster=address)
+        with Client(address, set_as_default=False) as new, pytest.raises(ClusterError, match=found):
+            bayesrun.load(SPRINKLER, cluster=new)
     finally:
         client.run(exec, f"import sys; bayesrun = sys.modules['bayesrun']; {undo}", {})
 

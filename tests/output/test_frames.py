@@ -84,8 +84,11 @@ def ask(text, query, **options):
             "posterior(x)",
             {
                 "variable": ["x[1]", "x[2]"],
-                **{"mean": [1, 2], "sd": [2, 2], "median": [1, 2]},
-                **{"low": [1 - HALF, 2 - HALF], "high": [1 + HALF, 2 + HALF]},
+                "mean": [1, 2],
+                "sd": [2, 2],
+                "median": [1, 2],
+                "low": [1 - HALF, 2 - HALF],
+                "high": [1 + HALF, 2 + HALF],
             },
         ),
         (
@@ -93,9 +96,13 @@ def ask(text, query, **options):
             "posterior(x[1], Coin)",
             {
                 "variable": ["x[1]", "Coin", "Coin"],
-                **{"mean": [1, None, None], "sd": [2, None, None], "median": [1, None, None]},
-                **{"low": [1 - HALF, None, None], "high": [1 + HALF, None, None]},
-                **{"state": [None, "false", "true"], "probability": [None, 0.75, 0.25]},
+                "mean": [1, None, None],
+                "sd": [2, None, None],
+                "median": [1, None, None],
+                "low": [1 - HALF, None, None],
+                "high": [1 + HALF, None, None],
+                "state": [None, "false", "true"],
+                "probability": [None, 0.75, 0.25],
             },
         ),
         (

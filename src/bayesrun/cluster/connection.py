@@ -7,12 +7,12 @@ import threading
 import warnings
 from typing import Any
 
-from bayesrun.cluster.dispatch import Cluster
+from bayesrun.cluster.dispatch import SECONDS_WITHOUT_WORKERS, Cluster
 from bayesrun.errors import ClusterError
 from bayesrun.limits import Budget
 
 _SECONDS_TO_CONNECT = 3
-_clusters: dict[str, Cluster] = {}
+_clusters: dict[Any, Cluster] = {}
 _locals: dict[int, Any] = {}
 _lock = threading.Lock()
 
@@ -23,17 +23,21 @@ def with_cluster(budget: Budget, cluster: Any) -> Budget:
         from distributed import Client
     except ImportError:
         raise ClusterError("a cluster needs Dask: pip install 'bayesrun[cluster]'") from None
-    if isinstance(cluster, Client):
-        return budget._replace(cluster=Cluster(cluster))
-    if not isinstance(cluster, str) or not cluster.strip():
+    if not (isinstance(cluster, Client) or (isinstance(cluster, str) and cluster.strip())):
         raise ClusterError(f"{cluster!r} is not a cluster", hint='give an address, "local" or a Dask `Client`')
     with _lock:
-        logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
-        address = _local(budget.threads) if cluster == "local" else cluster
-        if address not in _clusters or not _clusters[address].connected:
-            _clusters[address] = Cluster(_client(address))
-    _clusters[address].await_workers(budget, budget.threads if cluster == "local" else 1)
-    return budget._replace(cluster=_clusters[address])
+        if isinstance(cluster, str):
+            logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
+        for lost in [key for key, own in _clusters.items() if not own.connected]:
+            del _clusters[lost]
+        is_local = cluster == "local"
+        key = _local(budget.threads) if is_local else cluster
+        if key not in _clusters:
+            seconds = SECONDS_WITHOUT_WORKERS if is_local else _SECONDS_TO_CONNECT
+            _clusters[key] = Cluster(_client(key, seconds) if isinstance(key, str) else key)
+        found = _clusters[key]
+    found.await_workers(budget, budget.threads if is_local else 1)
+    return budget._replace(cluster=found)
 
 
 def _local(count: int) -> str:
@@ -45,12 +49,12 @@ def _local(count: int) -> str:
     return str(_locals[count].address)
 
 
-def _client(address: str) -> Any:
+def _client(address: str, seconds: float) -> Any:
     from distributed import Client
 
     try:
         with warnings.catch_warnings(action="ignore"):  # of versions that differ, which the tasks check
-            return Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)  # type: ignore[no-untyped-call]
+            return Client(address, timeout=seconds, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, TimeoutError):
         raise ClusterError(f"no Dask scheduler answers at `{address}`") from None
     except (ValueError, TypeError, AssertionError, RuntimeError):

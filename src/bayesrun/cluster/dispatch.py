@@ -1,11 +1,12 @@
 """The client's side: send tasks a little ahead of need, and hand back their results in order.
 
-Dask sees only bytes and two small functions, so a scheduler needs no bayesrun, and a worker with another version
+Dask sees only bytes and a few small functions, so a scheduler needs no bayesrun, and a worker with another version
 says so before it reads anything. Dask itself repeats the tasks of a worker that is lost.
 """
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import threading
@@ -17,26 +18,29 @@ from hashlib import sha256
 from itertools import islice
 from typing import Any
 
-from bayesrun import __version__
 from bayesrun.cluster.worker import Order, Reply
 from bayesrun.errors import BayesError, ClusterError, LimitError
 from bayesrun.limits import Budget
 from bayesrun.native.threads import POLL_SECONDS
 
 SECONDS_WITHOUT_WORKERS = 30
-_SECONDS_BETWEEN_CHECKS, _SECONDS_TO_CALL_OFF = 1, 2
+_SECONDS_BETWEEN_CHECKS = 1
+_PATIENCE = 2  # seconds for every worker to answer a small call
 
 
-def _remote() -> tuple[Callable[[str, bytes], bytes | str], Callable[[str], None]]:
+def _remote() -> tuple[Callable[..., Any], ...]:
     """Functions that are defined inside another travel as code, and not by name."""
 
-    def perform(version: str, order: bytes) -> bytes | str:
+    def installed() -> str:
         try:
             import bayesrun
         except ImportError:
             return "no bayesrun"
-        if bayesrun.__version__ != version:
-            return f"bayesrun {bayesrun.__version__}"
+        return f"bayesrun {bayesrun.__version__}"
+
+    def perform(wanted: str, order: bytes) -> bytes | str:
+        if installed() != wanted:
+            return installed()
         from bayesrun.cluster import worker
 
         return pickle.dumps(worker.perform(pickle.loads(order)), 5)
@@ -46,24 +50,32 @@ def _remote() -> tuple[Callable[[str, bytes], bytes | str], Callable[[str], None
 
         worker.call_off(job)
 
-    return perform, call_off
+    return installed, perform, call_off
 
 
-_perform, _call_off = _remote()
+_installed, _perform, _call_off = _remote()
+
+
+def _check_version(found: str) -> None:
+    if found != _installed():
+        raise ClusterError(
+            f"a worker has {found}, and this is {_installed()}", hint="install the same on every machine"
+        )
 
 
 class Cluster:
-    """Equal for the same client, so that what a model has worked out under one set of options is found again."""
-
     def __init__(self, client: Any) -> None:
-        self.client, self._threads, self._checked = client, 0, -1.0
+        self.client, self._threads, self._checked = client, 0, -math.inf
         self._sent: str | None = None
+        for found in self.broadcast(_installed):  # A worker that joins later is checked by its first task.
+            _check_version(found)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Cluster) and other.client is self.client
-
-    def __hash__(self) -> int:
-        return id(self.client)
+    def broadcast(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """What a function returns on those of the workers that can be reached."""
+        with suppress(OSError, TimeoutError):
+            if self.connected:
+                return [*self.client.run(function, *arguments, on_error="ignore", callback_timeout=_PATIENCE).values()]
+        return []
 
     @property
     def connected(self) -> bool:
@@ -72,9 +84,11 @@ class Cluster:
     def await_workers(self, budget: Budget, wanted: int = 1) -> int:
         """How many tasks can run at once, when that is as many as `wanted`."""
         start = time.monotonic()
-        while self._threads < wanted or time.monotonic() - self._checked > _SECONDS_BETWEEN_CHECKS:
+        while True:
             if not self.connected:
                 raise _disconnected()
+            if self._threads >= wanted and time.monotonic() - self._checked < _SECONDS_BETWEEN_CHECKS:
+                return self._threads
             try:
                 self._threads = sum(self.client.nthreads(callback_timeout=SECONDS_WITHOUT_WORKERS).values())
             except (OSError, TimeoutError):
@@ -88,7 +102,6 @@ class Cluster:
                     raise ClusterError(f"no worker has joined the cluster in {SECONDS_WITHOUT_WORKERS} s", hint=hint)
                 budget.report("Waiting for workers", self._threads, None)
                 time.sleep(POLL_SECONDS)
-        return self._threads
 
     def spread(
         self,
@@ -138,7 +151,7 @@ class _Job:
             raise _disconnected()
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
             key = f"bayesrun-{os.urandom(16).hex()}"
-            return order, self.cluster.client.submit(_perform, __version__, packed, key=key)
+            return order, self.cluster.client.submit(_perform, _installed(), packed, key=key)
 
     def oldest(self) -> Reply:
         from distributed import KilledWorker
@@ -160,8 +173,7 @@ class _Job:
             hint = "the workers need the same versions of Python, bayesrun and its libraries as this machine"
             raise ClusterError(f"a task failed on the cluster: {error!r}", hint=hint) from error
         if isinstance(found, str):
-            hint = f"install bayesrun {__version__} on every worker"
-            raise ClusterError(f"a worker has {found}, and this is bayesrun {__version__}", hint=hint)
+            _check_version(found)
         reply: Reply = pickle.loads(found)
         return reply
 
@@ -173,12 +185,10 @@ class _Job:
 
     def _stop(self) -> None:
         """Tasks that are running return with what they have, and so do those that have yet to start."""
-        if not self._stopped and self.cluster.connected:
+        if not self._stopped:
             self._stopped = True
-            client = self.cluster.client
-            with suppress(OSError, TimeoutError):
-                client.run(_call_off, self.name, on_error="ignore", callback_timeout=_SECONDS_TO_CALL_OFF)
+            self.cluster.broadcast(_call_off, self.name)
 
 
 def _disconnected() -> BayesError:
-    return ClusterError("the connection to the Dask scheduler was lost")
+    return ClusterError("the connection to the Dask scheduler is lost")

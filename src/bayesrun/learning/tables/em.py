@@ -24,7 +24,7 @@ from bayesrun.native.tasks import Watch, spread
 # The gain of one cycle, for each case, at which to stop: when comparing starts or graphs, and in the end.
 ROUGH, FINE = 1e-6, 1e-9
 _MOST_ROUGH_CYCLES, _MOST_CYCLES = 60, 1000
-_WORTH_THREADS = 10_000  # cells. With fewer, an E step is mostly Python's work.
+_WORTH_THREADS = 30_000  # cells. With fewer, an E step is mostly Python's work.
 
 
 class Point(NamedTuple):
