@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bayesrun
-from bayesrun.queries import runs
+from bayesrun.queries import assignments, runs
 
 CHAIN = """
 data y
@@ -64,3 +64,28 @@ def test_small_answers():
     assert model.query("mpe() given B = false").to_numpy().tolist() == [0]
     with pytest.raises(TypeError, match="not one array"):
         model.query("edges()").to_numpy()
+
+
+PAIR = """
+node A[t in 1..150]: {low, high}; node B[t in 1..150] ~ Binomial(2, if A[t] == low then 0.2 else 0.7)
+table A[1] { 0.4, 0.6 }
+table A[t in 2..150] | A[t - 1] { low: 0.9, 0.1; high: 0.3, 0.7 }
+observe B = [2, 2, NA, 0, 0, 1]
+"""
+
+
+@pytest.mark.parametrize("query", ["mpe()", "map(B, A)", "mpe() given A[9] = high"])
+def test_paths_of_several_nodes_equal_those_made_an_element_at_a_time(query, monkeypatch):
+    found = bayesrun.loads(PAIR).query(query).value
+    for module in runs, assignments:
+        monkeypatch.setattr(module, "LONG", 1000)
+    expected = bayesrun.loads(PAIR).query(query).value
+    assert list(found["assignment"].items()) == list(expected["assignment"].items())
+    assert found["log_probability"] == pytest.approx(expected["log_probability"])
+
+
+def test_draws_have_a_row_each():
+    answer = bayesrun.loads(PAIR).query("sample(3)")
+    assert answer.to_numpy().shape == (3, 300)
+    assert answer.value["A[7]"] == [("low", "high")[int(state)] for state in answer.to_numpy()[:, 6]]
+    assert answer.value["B[1]"] == [2, 2, 2] == answer.to_numpy()[:, 150].tolist()

@@ -51,11 +51,15 @@ def _read(node: Take, mask: Constant, plate: Axis | None) -> Iterator[Read]:
     fixed = isinstance(position, Constant)
     axes = ordered((*mask.axes, *(position.axes if fixed else ())))
     shape = [axis.size for axis in axes]
-    used = np.broadcast_to(align(mask.values == 1, mask.axes, axes), shape)
-    if used.any():
-        rows = positions = None
-        if plate is not None and plate in axes:
-            rows = np.broadcast_to(align(np.arange(plate.size), (plate,), axes), shape)[used]
-        if isinstance(position, Constant):
-            positions = np.broadcast_to(align(position.positions, position.axes, axes), shape)[used]
-        yield Read(node.source, rows, positions)
+    used = mask.values == 1
+    if used.any() and all(shape):
+        chosen = None if used.all() else np.broadcast_to(align(used, mask.axes, axes), shape)
+
+        def spread(values: Positions, own: tuple[Axis, ...]) -> Positions:
+            whole = np.broadcast_to(align(values, own, axes), shape)
+            return whole.ravel() if chosen is None else whole[chosen]
+
+        rows = spread(np.arange(plate.size), (plate,)) if plate is not None and plate in axes else None
+        yield Read(
+            node.source, rows, spread(position.positions, position.axes) if isinstance(position, Constant) else None
+        )

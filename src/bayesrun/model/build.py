@@ -13,7 +13,7 @@ from bayesrun.algebra.arrays import unravel
 from bayesrun.algebra.build import where
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.errors import BayesError, DataError, ModelError, Span, did_you_mean, located
-from bayesrun.limits import Budget
+from bayesrun.limits import Budget, collector_paused
 from bayesrun.model.conditions import lower_conditions
 from bayesrun.model.declarations import Declarations
 from bayesrun.model.indexing import field
@@ -59,15 +59,16 @@ def build(
     for network in declarations.networks:
         _add_network(model, network)
     edges: list[ast.Edges] = []
-    for statement in declarations.statements:
-        if learn and isinstance(statement, ast.Edges | ast.Learn):
-            edges += [statement] if isinstance(statement, ast.Edges) else []
-            continue
-        try:
-            with lowering(statement.span):
-                _add_statement(model, statement)
-        except BayesError as error:
-            faults.append(error)
+    with collector_paused():
+        for statement in declarations.statements:
+            if learn and isinstance(statement, ast.Edges | ast.Learn):
+                edges += [statement] if isinstance(statement, ast.Edges) else []
+                continue
+            try:
+                with lowering(statement.span):
+                    _add_statement(model, statement)
+            except BayesError as error:
+                faults.append(error)
     faults.sort(key=lambda fault: fault.span.start if fault.span else -1)
     declared = model.names.variables
     missing = (law.variable for law in model.laws if law.variable and law.variable.role == "missing")

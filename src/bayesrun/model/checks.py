@@ -14,7 +14,7 @@ from bayesrun.algebra.reads import uses
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.distributions.base import Distribution
 from bayesrun.errors import BayesError, DataError, ModelError, Span, raise_all
-from bayesrun.model.dependencies import Dependencies, parents_first
+from bayesrun.model.dependencies import Dependencies, only_looks_back, parents_first
 from bayesrun.model.digraph import Digraph
 from bayesrun.model.distributions import innermost
 from bayesrun.model.indexing import first_where
@@ -22,6 +22,7 @@ from bayesrun.model.laws import Law
 from bayesrun.model.model import Model
 from bayesrun.model.networks import TableLaw
 from bayesrun.model.ranges import range_of, range_of_support
+from bayesrun.model.regions import each_once
 from bayesrun.model.variables import RandomVariable, Range
 
 _ENOUGH_ROWS = 2000
@@ -33,7 +34,9 @@ def complete(model: Model) -> None:
     joined -= {*model.free, *(law.variable for law in model.laws if law.variable)}
     model.free += [variable for variable in model.variables if variable in joined and variable.states]
     model.laws, tangled = parents_first(model.laws)
-    raise_all([*_coverage(model), *(_cycles(model) if tangled else ()), *_gaps(model)])
+    raise_all(
+        [*_coverage(model), *(_cycles(model) if tangled and not only_looks_back(model.laws) else ()), *_gaps(model)]
+    )
     if any(innermost(law.distribution).name == "Jeffreys" for law in _symbolic(model)):
         from bayesrun.model.jeffreys import resolve_jeffreys
 
@@ -59,6 +62,9 @@ def _coverage(model: Model) -> Iterator[BayesError]:
         claims.setdefault(seen.law.name, []).append((seen.data, seen.positions, seen.law.span))
     for (variable, positions, _), *others in claims.values():
         if not others and (positions is None or variable.size == len(positions) == 1):
+            continue
+        parts = [positions, *(own for _, own, _ in others)]
+        if all(own is not None for own in parts) and each_once(parts, variable.size):  # type: ignore[arg-type]
             continue
         counts = np.zeros(variable.size, int)
         for _, positions, span in [(variable, positions, _), *others]:  # noqa: B020

@@ -121,6 +121,8 @@ def _positions(value: Value, labels: Labels, name: str, active: Expr, guarded: b
         position = numbers - labels.start
         if isinstance(position, Constant):
             at = position.values
+            if at.size and at.min() >= 0 and at.max() < len(labels) and (at == np.floor(at)).all():
+                return position
             wrong = Constant(~((at >= 0) & (at < len(labels)) & (at == np.floor(at))), position.axes)
             if (bad := first_where(wrong & active, numbers)) is not None:
                 raise _no_such_element(name, "NA" if np.isnan(bad) else number_text(bad), labels)

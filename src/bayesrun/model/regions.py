@@ -114,6 +114,15 @@ def _bind(scope: Scope, name: str, values: Value) -> Scope:
     return inner
 
 
+def each_once(parts: Sequence[Positions], size: int) -> bool:
+    """Whether some positions below `size` are, between them, all of those and none twice."""
+    taken = np.zeros(size, bool)
+    if sum(map(len, parts)) == size:
+        for positions in parts:
+            taken[positions] = True
+    return bool(taken.all())
+
+
 class Layout:
     """The index domain of an array that regions define, and the place in it of each region's elements."""
 
@@ -162,10 +171,11 @@ class Layout:
         numbers = np.concatenate([np.array(fixed, dtype=np.float64), *taken])
         start = float(numbers.min()) if numbers.size else 1.0
         if numbers.max(initial=start) - start <= numbers.size and (numbers == np.floor(numbers)).all():
-            counts = np.bincount((numbers - start).astype(np.intp))
-            if counts.all():
-                places = (np.clip(_constant(index).values - start, 0, len(counts)) for index in indices)
-                return range(int(start), int(start) + len(counts)), [
+            used = np.zeros(int(numbers.max(initial=start - 1) - start) + 1, bool)
+            used[(numbers - start).astype(np.intp)] = True
+            if used.all():
+                places = (np.clip(_constant(index).values - start, 0, len(used)) for index in indices)
+                return range(int(start), int(start) + len(used)), [
                     Constant(own, index.expr.axes) for own, index in zip(places, indices, strict=True)
                 ]
         numbers = np.unique(numbers)
@@ -177,9 +187,9 @@ class Layout:
         """Which region defines each element, or -1."""
         size = math.prod(self.shape)
         owner = np.full(size, -1, np.min_scalar_type(-1 - len(self.regions)))
+        sound = each_once(self.positions, size)
         for piece, (region, positions) in enumerate(zip(self.regions, self.positions, strict=True)):
-            twice = (owner[positions] >= 0) | (len(positions) > 1 and np.bincount(positions)[positions] > 1)
-            if twice.any():
+            if not sound and (twice := (owner[positions] >= 0) | (np.bincount(positions)[positions] > 1)).any():
                 position = int(positions[twice][0])
                 first = self.regions[owner[position]].span if owner[position] >= 0 else region.span
                 message = f"`{self.element_name(position)}` is defined twice"

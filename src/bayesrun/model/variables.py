@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from operator import itemgetter
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, Varia
 from bayesrun.errors import Span
 from bayesrun.model.labels import number_text
 
+T = TypeVar("T")
 Role: TypeAlias = Literal["prior", "node", "missing", "predictive"]
 # What each position along a dimension is called: whole numbers that run on, or any numbers or texts.
 Labels: TypeAlias = range | tuple[float, ...] | tuple[str, ...]
@@ -161,6 +162,9 @@ class Run(Sequence[Element]):
     def __init__(self, variable: RandomVariable, positions: Positions) -> None:
         self.variable, self.positions = variable, positions
 
+    def __iter__(self) -> Iterator[Element]:
+        return zip(itertools.repeat(self.variable), self.positions.tolist())
+
     @cached_property
     def arrays(self) -> tuple[Array, ...]:
         return tuple(reading(self))
@@ -180,10 +184,34 @@ class Run(Sequence[Element]):
         )
 
 
+class Chained(Sequence[T]):
+    """Long sequences end to end, with no copy."""
+
+    def __init__(self, parts: Iterable[Sequence[T]]) -> None:
+        self.parts = tuple(parts)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts))
+
+    def __iter__(self) -> Iterator[T]:
+        return itertools.chain.from_iterable(self.parts)
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return list(itertools.islice(self, *at.indices(len(self))))
+        at, parts = range(len(self))[at], iter(self.parts)
+        while at >= len(part := next(parts)):
+            at -= len(part)
+        return part[at]
+
+
 def runs_of(elements: Iterable[Element]) -> Iterator[tuple[RandomVariable, Positions]]:
     """Each run of elements that belongs to one variable, as an array of positions."""
     if isinstance(elements, Run):
         yield elements.variable, elements.positions
+        return
+    if isinstance(elements, Chained):
+        yield from itertools.chain.from_iterable(map(runs_of, elements.parts))
         return
     for variable, run in itertools.groupby(elements, key=itemgetter(0)):
         yield variable, np.fromiter(map(itemgetter(1), run), np.intp)

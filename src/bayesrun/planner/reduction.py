@@ -79,7 +79,7 @@ class Reduction:
         self._lawless = ~self._graph.defined
         for variable in variables:
             if variable.role != "missing" and (variable in defined or variable in known):
-                self._lawless[self._graph.nodes(variable)] = False
+                self._graph.of(variable, self._lawless)[:] = False
         evidence = [
             *(read for law in self.laws if law.observed for read in (*law.reads(), *reads(law.value.expr))),
             *(read for expr in (*(p.term for p in self.potentials), *self.events) for read in reads(expr)),
@@ -118,7 +118,9 @@ class Reduction:
 
     def problems(self, targets: Iterable[Expr]) -> Parts:
         """The independent parts among the targets, the evidence and their ancestors. Equal needs share objects."""
-        needed = self._behind_evidence | self._graph.ancestry(read for target in targets for read in reads(target))
+        needed = self._behind_evidence
+        if not needed.all():
+            needed = needed | self._graph.ancestry(read for target in targets for read in reads(target))
         for node in np.flatnonzero(needed & self._lawless)[:1]:
             raise _no_law(self._graph.element(int(node)))
         key = np.packbits(needed).tobytes()
@@ -134,7 +136,8 @@ class Reduction:
             if law.variable is None or law.observed:
                 laws.append(law)
                 continue
-            rows = needed[self._graph.nodes(law.variable)[law.positions]].reshape(law.plate.size, -1).any(axis=1)
+            own = self._graph.of(law.variable, needed)
+            rows = own[:1] if own.all() else own[law.positions].reshape(law.plate.size, -1).any(axis=1)
             if rows.any():
                 laws.append(law if rows.all() else law.restrict(np.flatnonzero(rows)))
         problem = Problem(tuple(laws), tuple(self.potentials), tuple(self.events))

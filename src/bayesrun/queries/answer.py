@@ -78,10 +78,12 @@ class Answer:
 
         Numbers and tables keep their shape. Answers about several elements have a row for each, in the order of
         `value`: the probability of each state, or the mean, sd, median and the ends of the 95% interval. `map` and
-        `mpe` give the position of each element's state among its states, counted from 0.
+        `mpe` give the position of each element's state among its states, counted from 0. `sample` has a row for
+        each draw, of numbers and of the positions of declared states.
         """
         try:
-            if self.result.kind not in ("numbers", "table", "summary", "several", "assignment"):
+            packed = isinstance(self.result.content, Packed)
+            if not packed and self.result.kind not in ("numbers", "table", "summary", "several"):
                 raise ValueError
             array = self.result.numbers.view()
         except ValueError:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,14 @@ from bayesrun.algebra.operations import Floats
 from bayesrun.errors import ModelError, located
 from bayesrun.model.conditions import Conditions, plain_elements
 from bayesrun.model.inputs import Cells
-from bayesrun.model.series import Series
+from bayesrun.model.series import LONG, Series
 from bayesrun.model.values import known_count
-from bayesrun.model.variables import Element, RandomVariable, Run, reading
+from bayesrun.model.variables import Chained, Element, RandomVariable, Run, reading
 from bayesrun.model.written import arguments
 from bayesrun.posteriors.base import EXACT, Estimate, Posterior
-from bayesrun.queries.packed import Assignment
+from bayesrun.queries.packed import Assignment, Draws
 from bayesrun.queries.question import Context, Question, Result, plain
-from bayesrun.queries.runs import long_run, unknown_part
+from bayesrun.queries.runs import long_run, unknown_part, whole_run
 from bayesrun.queries.scope import QueryScope
 from bayesrun.queries.sinks import Rows
 from bayesrun.syntax import nodes as ast
@@ -34,14 +34,18 @@ def _likeliest(scope: QueryScope, node: ast.Call) -> Question:
     everything = node.function == "mpe"
     if everything:
         arguments(node, (), 0, conditions=True)
-        elements = [place for place in scope.model.elements if place[0].role == "node" or place[0].finite]
+        variables = [variable for variable in scope.model.variables if variable.role == "node" or variable.finite]
+        if all(variable.finite for variable in variables) and sum(v.size for v in variables) > LONG * len(variables):
+            return scope.finish(_Paths([whole_run(scope.model, v) for v in variables], True).question(), (), node.given)
+        elements = [place for variable in variables for place in scope.model.elements_of(variable)]
     else:
         if not node.arguments or node.named:
             raise ModelError(
                 "`map` needs the variables whose states are wanted", hint="as in `map(A, B)`; for all, use `mpe()`"
             )
-        if len(node.arguments) == 1 and (path := long_run(scope.value(node.arguments[0]))):
-            return scope.finish(Question(partial(_likeliest_path, path), None, path.arrays), (), node.given)
+        runs = [run for argument in node.arguments if (run := long_run(scope.value(argument)))]
+        if len({run.variable for run in runs}) == len(node.arguments):
+            return scope.finish(_Paths(runs, False).question(), (), node.given)
         elements = list(dict.fromkeys(place for argument in node.arguments for place in _elements(scope, argument)))
     if not elements:
         raise ModelError(
@@ -82,28 +86,52 @@ def _result(
     return Result(content, log.method, "assignment", errors, log.notes, Conditions(held))
 
 
-class _Path(Series):
-    """A long assignment as findings, should it be used as a condition."""
+class _Findings(Series):
+    """A long assignment, should it be used as a condition."""
 
-    def __init__(self, run: Run, positions: Positions) -> None:
-        self._run, self._positions = run, positions
+    def __init__(self, runs: Sequence[Run], states: Sequence[Positions]) -> None:
+        self._runs, self._states = runs, states
 
     @cached_property
     def arrays(self) -> dict[RandomVariable, Floats]:  # type: ignore[override]
-        held = np.full(self._run.variable.size, np.nan)
-        held[self._run.positions] = self._positions + self._run.variable.lowest
-        return {self._run.variable: held}
+        arrays = {run.variable: np.full(run.variable.size, np.nan) for run in self._runs}
+        for run, states in zip(self._runs, self._states, strict=True):
+            arrays[run.variable][run.positions] = states + run.variable.lowest
+        return arrays
 
 
-def _likeliest_path(path: Run, context: Context) -> Result:
-    """As for any `map`, but in arrays."""
-    wanted, known = unknown_part(path, context.whole().conditions)
-    states, log = context.ask(wanted.arrays, lambda posterior, _: posterior.likeliest(wanted))
-    positions = np.asarray(states, np.intp)
-    if known is not None:
-        known[known < 0] = positions
-        positions = known
-    return _result(path.names, [path.variable.outcomes], positions, log, _Path(path, positions))
+class _Paths:
+    """As for any `map` or `mpe`, but in arrays. The answer about `everything` leaves out what is known."""
+
+    def __init__(self, runs: Sequence[Run], everything: bool) -> None:
+        self._runs, self._everything = runs, everything
+        self._joined = lru_cache(maxsize=1)(_joined)  # the same object each time, by which a plan is known
+
+    def question(self) -> Question:
+        return Question(self._run, None, () if self._everything else tuple(a for run in self._runs for a in run.arrays))
+
+    def _run(self, context: Context) -> Result:
+        conditions = context.whole().conditions
+        parts = [unknown_part(run, conditions) for run in self._runs]
+        wanted, arrays = self._joined(*(run for run, _ in parts if run))
+        found, log = context.ask(arrays, lambda posterior, _: posterior.likeliest(wanted))
+        shown, states, rest = [], [], np.asarray(found, np.intp)
+        for whole, (run, known) in zip(self._runs, parts, strict=True):
+            own, rest = rest[: len(run)], rest[len(run) :]
+            if known is not None and not self._everything:
+                known[known < 0] = own
+                run, own = whole, known
+            if run:
+                shown.append(run)
+                states.append(own)
+        if len(shown) == 1:
+            return _result(shown[0].names, [shown[0].variable.outcomes], states[0], log, _Findings(shown, states))
+        names, outcomes = Chained(run.names for run in shown), Chained([r.variable.outcomes] * len(r) for r in shown)
+        return _result(names, outcomes, np.concatenate([rest, *states]), log, _Findings(shown, states))
+
+
+def _joined(*runs: Run) -> tuple[Sequence[Element], Sequence[Array]]:
+    return Chained(runs), [array for run in runs for array in run.arrays]
 
 
 def _elements(scope: QueryScope, node: ast.Expression) -> list[Element]:
@@ -120,11 +148,13 @@ def _sample(scope: QueryScope, node: ast.Call) -> Question:
     size = arguments(node, ("n",), 1, conditions=True)["n"]
     with located(size.span):
         count = known_count(scope.value(size), "the number of draws", 1)
-    elements = scope.model.elements
-    names = [variable.element_name(position) for variable, position in elements]
+    runs = [run for variable in scope.model.variables if (run := whole_run(scope.model, variable))]
+    if not runs:
+        raise ModelError("this model has no variables to draw", hint="declare some with `prior` or `node`")
+    elements, arrays = Chained(runs), cache(lambda: [array for run in runs for array in run.arrays])
 
     def draw(context: Context, rows: int, rng: np.random.Generator) -> tuple[np.ndarray, str]:
-        found = context.on_network(lambda network: network.draw_states(elements, rows, rng))
+        found = context.on_network(lambda network: network.draw_states(scope.model.elements, rows, rng))
         if found is not None:
             return found
 
@@ -137,9 +167,9 @@ def _sample(scope: QueryScope, node: ast.Call) -> Question:
                 )
                 for x in xs
             ]
-            return np.concatenate(parts, axis=1) - [variable.lowest for variable, _ in elements], method
+            return np.hstack([part - run.variable.lowest for part, run in zip(parts, runs, strict=True)]), method
 
-        return context.ask(reading(elements), ask)
+        return context.ask(arrays(), ask)
 
     def parts(context: Context, at_once: int, methods: list[str]) -> Iterator[np.ndarray]:
         rng = np.random.default_rng(context.settings.seed)
@@ -156,8 +186,9 @@ def _sample(scope: QueryScope, node: ast.Call) -> Question:
 
     def run(context: Context) -> Result:
         at_once, methods = max(1, _DRAWS_AT_ONCE // max(1, len(elements))), list[str]()
-        value: dict[str, list[Any]] | None = None
+        value: Draws | None = None
         if context.sink is not None:
+            names = list(Chained(run.names for run in runs))
             context.sink(
                 Rows(
                     {
@@ -172,7 +203,7 @@ def _sample(scope: QueryScope, node: ast.Call) -> Question:
                 2 * count * len(elements), "these draws", hint="write them to a file with --output"
             )
             (draws,) = parts(context, count, methods)
-            value = {name: _listed(place[0], own) for name, place, own in zip(names, elements, draws.T, strict=True)}
+            value = Draws([(run.names, run.variable.states, run.variable.lowest) for run in runs], draws)
         method = "forward" if methods[0] in EXACT else methods[0]
         return Result(value, method, "rows", count**-0.5, detail=count)
 
@@ -183,13 +214,6 @@ def _cells(variable: RandomVariable, column: np.ndarray) -> Cells:
     if variable.states:
         return Cells(column.astype(np.float64), "text", variable.states)
     return Cells(column + float(variable.lowest))
-
-
-def _listed(variable: RandomVariable, column: np.ndarray) -> list[Any]:
-    if not variable.states:
-        return list(plain(column + variable.lowest))
-    listed: list[Any] = np.array(variable.states, object).take(column.astype(np.intp, copy=False)).tolist()
-    return listed
 
 
 QUERIES = {"mpe": _likeliest, "map": _likeliest, "sample": _sample}

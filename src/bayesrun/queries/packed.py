@@ -32,7 +32,7 @@ def plain(numbers: Any) -> Any:
 
 
 class Packed(ABC):
-    """`array` has a row for each entry of the answer."""
+    """Unless a subclass says otherwise, `array` has a row for each entry of the answer."""
 
     array: np.ndarray
 
@@ -106,6 +106,35 @@ class Assignment(Packed):
             chosen = map(tuple.__getitem__, self.states, positions)
         assignment = dict(zip(self.names[:count], chosen, strict=True))
         return {"assignment": assignment, "probability": math.exp(log), "log_probability": log}
+
+
+class Draws(Packed):
+    """A row of `array` for each draw, and an entry for each of its columns: a number, or the position of a state.
+
+    `blocks` has, for each variable, the names and states of its columns, and what to add to them.
+    """
+
+    def __init__(self, blocks: Sequence[tuple[Sequence[str], tuple[str, ...] | None, float]], held: np.ndarray) -> None:
+        self._blocks, self._held = blocks, held
+
+    def __len__(self) -> int:
+        return int(self._held.shape[1])
+
+    @cached_property
+    def array(self) -> np.ndarray:  # type: ignore[override]
+        counts = [len(names) for names, _, _ in self._blocks]
+        return np.asarray(self._held + np.repeat([lowest for _, _, lowest in self._blocks], counts))
+
+    def first(self, count: int) -> Any:
+        value: dict[str, Any] = {}
+        for names, states, lowest in self._blocks:
+            columns = self._held.T[len(value) : min(count, len(value) + len(names))]
+            if states:
+                listed = np.array(states, object).take(columns.astype(np.intp, copy=False)).tolist()
+            else:
+                listed = plain(columns + lowest)
+            value.update(zip(names[: len(columns)], listed, strict=True))
+        return value
 
 
 def form_value(form: Form | None) -> dict[str, Any]:

@@ -10,9 +10,10 @@ import numpy as np
 from bayesrun.algebra.build import ONE
 from bayesrun.algebra.graph import Positions
 from bayesrun.model.conditions import Conditions, plain_read
+from bayesrun.model.model import Model
 from bayesrun.model.series import LONG, Series
 from bayesrun.model.values import Value
-from bayesrun.model.variables import Run
+from bayesrun.model.variables import RandomVariable, Run
 
 
 def long_run(value: Value) -> Run | None:
@@ -22,6 +23,11 @@ def long_run(value: Value) -> Run | None:
         return None
     positions = read[1] if value.mask is ONE else read[1][value.present().ravel() == 1]
     return Run(read[0], positions) if (positions[1:] > positions[:-1]).all() else None
+
+
+def whole_run(model: Model, variable: RandomVariable) -> Run:
+    existing = model.existing(variable)
+    return Run(variable, np.arange(variable.size) if existing is None else existing)
 
 
 def unknown_part(run: Run, conditions: Conditions) -> tuple[Run, Positions | None]:

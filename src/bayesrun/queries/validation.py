@@ -19,10 +19,11 @@ from bayesrun.algebra.graph import Array, Axis, Constant, Positions
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.errors import InferenceError, LimitError, ModelError, WithheldError
-from bayesrun.model.laws import Law
+from bayesrun.model.laws import Law, Problem
 from bayesrun.model.repeats import distinct_rows
 from bayesrun.model.written import arguments
 from bayesrun.planner.planner import planner_for
+from bayesrun.planner.routes import is_long_chain, is_network
 from bayesrun.posteriors.base import Estimate, Posterior, combine
 from bayesrun.posteriors.diagnostics import mcse_mean
 from bayesrun.posteriors.draws import Draws
@@ -87,11 +88,32 @@ def pointwise(context: Context) -> Estimate:
         if law.summary is not None or law.variable is not None:
             problem = "is only a `summary`" if law.summary else "has rows that are partly missing"
             raise ModelError(f"`{law.name}` {problem}, so `loo` cannot leave one out", law.span, "give whole rows")
+    if found := _along_chain(context, laws):
+        return found
     groups = list(map(_Rows.of, laws))
     found = _exactly(context, groups) or _by_reweighting(context, groups)
     starts = np.cumsum([0, *(len(rows.distinct) for rows in groups)])
     places = np.concatenate([start + rows.kinds for start, rows in zip(starts, groups, strict=False)])
     return found._replace(value=found.value[places])
+
+
+def _along_chain(context: Context, laws: Sequence[Law]) -> Estimate | None:
+    """One pass each way leaves out every row of a long hidden chain in turn."""
+    whole = Problem(tuple(context.planner.model.laws))
+    if context.settings.method not in (None, "elimination") or not (is_network(whole) and is_long_chain(whole)):
+        return None
+    from bayesrun.backends.chains.posterior import ChainPosterior
+
+    exact, parts = context._replace(settings=context.settings._replace(method="elimination")), []
+    with suppress(InferenceError):
+        for law in laws:
+            inputs = [Array(expr, expr.axes) for expr in law.distribution.expressions()]
+            part = exact.ask(inputs, lambda own, _: own.left_out(law) if isinstance(own, ChainPosterior) else None)  # noqa: B023
+            if part is None:
+                return None
+            parts.append(part.value)
+        return Estimate(np.concatenate(parts), "elimination")
+    return None
 
 
 def _exactly(context: Context, groups: Sequence[_Rows]) -> Estimate | None:

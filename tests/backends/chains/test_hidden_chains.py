@@ -8,12 +8,13 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from scipy.special import logsumexp
-from scipy.stats import norm
+from scipy.stats import norm, poisson
 
 import bayesrun
 from bayesrun.errors import BayesError, Impossible
 from bayesrun.native.tiering import tiering
 from bayesrun.planner import routes
+from bayesrun.queries import validation
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -215,3 +216,81 @@ def test_a_long_observed_array_and_its_smallest_conflict():
 def test_only_a_chain_can_be_filtered(query):
     with pytest.raises(BayesError):
         bayesrun.loads(COUPLED).query(query)
+
+
+def brute_force(start, move, logs):
+    """The log weight of each path, without and with each row's emissions `logs`."""
+    z = paths(*[len(start)] * len(logs))
+    with np.errstate(divide="ignore"):
+        prior = np.log(start)[z[:, 0]] + np.log(move)[z[:, :-1], z[:, 1:]].sum(axis=1)
+    return z, prior, logs[np.arange(len(logs)), z]
+
+
+PLAIN = """
+data y; data start; data move; data emit
+node Z[1] ~ Categorical(start)
+node Z[t in 2..length(y)] ~ Categorical(move[Z[t - 1], *])
+likelihood y[t in 1..length(y)] ~ %s
+"""
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@settings(max_examples=20, phases=[Phase.generate], deadline=None, derandomize=True)
+@given(st.integers(0, 10**6), st.sampled_from([2, 2, 9, 17]), st.sampled_from([1.0, 30.0, 1e3]), st.booleans())
+def test_few_and_many_states_with_zeros_and_outliers(compiled, seed, size, spread, sparse):
+    rng, length = np.random.default_rng(seed), {2: 9, 9: 4, 17: 3}[size]
+    start, move = rng.dirichlet(np.ones(size)), rng.dirichlet(np.ones(size), size)
+    move = np.triu(move) if sparse else move
+    move /= move.sum(axis=1, keepdims=True)
+    y, emit = spread * rng.normal(size=length), rng.normal(size=size)
+    z, prior, seen = brute_force(start, move, norm.logpdf(y[:, None], emit, 0.3))
+    logs = prior + seen.sum(axis=1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tiering, "prefers_machine_code", lambda *_: compiled)
+        model = bayesrun.loads(
+            PLAIN % "Normal(emit[Z[t]], sd = 0.3)", {"y": y, "start": start, "move": move, "emit": emit}
+        )
+        assert model.query("P(Z)").to_numpy() == pytest.approx(marginals(z, logs, size), rel=1e-6, abs=1e-200)
+        assert model.query("log_evidence()").value == pytest.approx(logsumexp(logs), rel=1e-12)
+        assert model.query("map(Z)").to_numpy().tolist() == z[logs.argmax()].tolist()
+
+
+def test_each_row_left_out_where_some_states_cannot_give_it():
+    start, move = [0.6, 0.4, 0], np.array([[0.7, 0.3, 0], [0, 0.5, 0.5], [0.2, 0, 0.8]])
+    emit, y = np.array([[0.9, 0.1, 0], [0.3, 0.3, 0.4], [0, 0.2, 0.8]]), np.array([1, 3, 3, 1, 2, 3])
+    with np.errstate(divide="ignore"):
+        _, prior, seen = brute_force(start, move, np.log(emit.T[y - 1]))
+    each = [logsumexp(prior + seen.sum(1)) - logsumexp(prior + np.delete(seen, t, 1).sum(1)) for t in range(6)]
+    model = bayesrun.loads(PLAIN % "Categorical(emit[Z[t], *])", {"y": y, "start": start, "move": move, "emit": emit})
+    assert model.query("loo()").value == pytest.approx({"elpd": sum(each), "se": np.std(each) * 6**0.5})
+
+
+def test_rows_left_out_that_share_a_step_and_read_the_one_before(monkeypatch):
+    text = PLAIN % "Normal(emit[Z[t]], sd = 1)" + "data x\nlikelihood x[t in 2..5] ~ Poisson(Z[t] + t * Z[t - 1])"
+    data = {
+        "y": [0.1, 40, 1, -1, 2],
+        "x": [0, 3, 9, 4, 7],
+        "start": [0.5, 0.5],
+        "move": [[0.9, 0.1], [0.3, 0.7]],
+        "emit": [0, 1],
+    }
+    found = bayesrun.loads(text, data).query("loo() given Z[4] = 2").value
+    monkeypatch.setattr(validation, "_along_chain", lambda *_: None)
+    assert found == pytest.approx(bayesrun.loads(text, data).query("loo() given Z[4] = 2").value)
+
+
+@pytest.mark.parametrize("size", [2, 5, 20])
+def test_a_long_chain_agrees_with_hmmlearn(size):
+    hmm, rng = pytest.importorskip("hmmlearn.hmm"), np.random.default_rng(size)
+    peer = hmm.PoissonHMM(size)
+    peer.startprob_, peer.transmat_ = rng.dirichlet(np.ones(size)), rng.dirichlet(np.ones(size), size)
+    peer.lambdas_, ys = rng.gamma(4, size=(size, 1)), rng.poisson([[3], [4], [40]], (3, 700))
+    data = {"y": ys[0], "start": peer.startprob_, "move": peer.transmat_, "emit": peer.lambdas_[:, 0]}
+    model = bayesrun.loads(PLAIN % "Poisson(emit[Z[t]])", data)
+    for y in ys if size == 2 else ys[:1]:
+        own, (log_weight, _) = model.with_data(y=y), peer.decode(y[:, None])
+        assert own.query("P(Z)").to_numpy() == pytest.approx(peer.predict_proba(y[:, None]), abs=1e-9)
+        path = own.query("mpe()").to_numpy()  # counts make ties, so it need not be the peer's
+        moves = np.log([peer.startprob_[path[0]], *peer.transmat_[path[:-1], path[1:]]])
+        assert moves.sum() + poisson.logpmf(y, peer.lambdas_[path, 0]).sum() == pytest.approx(log_weight, rel=1e-12)
+        assert own.query("mpe()").value["log_probability"] == pytest.approx(log_weight - peer.score(y[:, None]))

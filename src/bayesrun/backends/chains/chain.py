@@ -91,6 +91,15 @@ class Chain:
         """Of some single elements being in given states."""
         return -self.log_evidence() + self._forward(states)[0]
 
+    @cached_property
+    def left_out(self) -> Floats:
+        """For each observed row, its log density given all the others."""
+        layout, messages, found = self.layout, self._emitted()[1], np.empty(self.layout.rows)
+        if layout.run(passes.forward, self._data, messages, self._work(), self._work()) == -math.inf:
+            raise Impossible([])
+        layout.run(passes.leave_out, self._data, messages, found, self._work(), self._work(), times=4)
+        return found
+
     def best_path(self) -> tuple[Ints, float]:
         """The likeliest cell of each stage, and the log of the weight of that path."""
         layout, path = self.layout, np.empty(self.layout.stages, np.int64)

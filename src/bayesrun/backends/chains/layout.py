@@ -80,6 +80,7 @@ class Layout:
         self._cells = forms[:, stages.PASSED] * forms[:, stages.NEW]
         counts, moves = np.bincount(timeline.patterns), self._cells * forms[:, stages.DROPPED]
         self.stages, self.widest, self.room = len(timeline.patterns), int(self._cells.max()), int(moves.max())
+        self.rows = len(timeline.order)
         self.operations, self.length = float(counts @ (3 * moves + 10 * self._cells + 30)), 1 + counts @ self._cells
         if self.operations > _MOST_OPERATIONS or self.length > min(budget.memory / 24, 2**31 - 1):
             raise Declined("too many states would be carried from one step to the next")
@@ -141,6 +142,13 @@ class Layout:
             elif table.kind != stages.FIXED:
                 parts.append(table.data)
         return parts[0].ravel() if len(parts) == 1 else np.concatenate([np.empty(0), *parts], axis=None)
+
+    def rows_of(self, law: Law) -> slice | None:
+        """Among the rows of all the terms, those of a likelihood, in which findings may since have been filled in."""
+        for own, first in zip(self._laws, self._timeline.terms[FIRST::TERM].tolist(), strict=True):
+            if own is not None and own.observed and own.plate is law.plate and own.span is law.span:
+                return slice(first, first + law.plate.size)
+        return None
 
     def run(self, kernel: Kernel[..., Any], *rest: Any, times: int = 1) -> Any:
         """Call a kernel with the plan and then the rest of its arguments."""

@@ -7,7 +7,25 @@ from __future__ import annotations
 
 import math
 
-from bayesrun.backends.chains.stages import DROPPED, FORM, GATHER, MOVES, NEW, PASSED, ROWS, added, moves_of
+from bayesrun.backends.chains.stages import (
+    DROPPED,
+    EMISSIONS,
+    FORM,
+    GATHER,
+    LOOKUP,
+    MOVES,
+    NEW,
+    PASSED,
+    PLACE,
+    ROWS,
+    TIMED_EMISSIONS,
+    TIMED_MOVES,
+    VARYING,
+    Plan,
+    add_varying,
+    added,
+    moves_of,
+)
 from bayesrun.native.kernels import Floats, Ints, Ints32, helper, kernel, part, row, vector_helper
 from bayesrun.native.vectors import dot
 
@@ -135,6 +153,74 @@ def smooth(
                 for state in range(new if len(counts) else 0):
                     move = old * new + state
                     counts[form[MOVES] + move] += plain[old] * weights[move] * ratios[passed * new + state]
+    return 0
+
+
+@helper
+def _log_sum(logs: Floats) -> float:
+    peak, total = -math.inf, 0.0
+    for log in logs:
+        peak = max(peak, log)
+    for log in logs:
+        total += math.exp(log - peak) if log > -math.inf else 0.0
+    return peak + math.log(total) if total else peak
+
+
+@helper
+def _onward(plan: Plan, form: Ints, at: int, skipped: int, later: Floats, found: Floats, work: Floats) -> None:
+    """For each state before a stage, the log weight of all that follows, without one of the stage's varying rows."""
+    numbers, dropped, new, cells = plan[2], form[DROPPED], form[NEW], len(later)
+    moves, emissions = part(work, 0, dropped * cells), part(work, dropped * cells, (dropped + 1) * cells)
+    for move in range(len(moves)):
+        moves[move] = numbers[form[MOVES] + move]
+    for cell in range(cells):
+        emissions[cell] = numbers[form[EMISSIONS] + cell] + later[cell]
+    for index in range(form[TIMED_MOVES] + form[TIMED_EMISSIONS]):
+        if index != skipped:
+            logs = moves if index < form[TIMED_MOVES] else emissions
+            add_varying(plan, form, index, at, 1, len(logs), logs, ())
+    for old in range(len(found)):
+        own = row(moves, old, new)
+        for state in range(new):
+            own[state] += emissions[old // dropped * new + state]
+        found[old] = _log_sum(own)
+
+
+@kernel
+def leave_out(
+    forms: Ints,
+    codes: Ints,
+    numbers: Floats,
+    order: Ints32,
+    patterns: Ints32,
+    data: Floats,
+    messages: Floats,
+    found: Floats,
+    work: Floats,
+    spare: Floats,
+) -> int:
+    """For each varying row, the log of the sum over all paths, less that of the sum without the row.
+
+    Each message that `forward` left is replaced by the one that goes backwards.
+    """
+    plan, at, end = (forms, codes, numbers, order, patterns, data), len(order), len(messages)
+    for stage in range(len(patterns) - 1, -1, -1):
+        form = row(forms, patterns[stage], FORM)
+        size, cells = form[DROPPED] * form[PASSED], form[PASSED] * form[NEW]
+        at, end = at - form[ROWS], end - cells
+        before, later = part(messages, end - size, end), part(messages, end, end + cells)
+        gather, whole, own, total = part(codes, form[GATHER], len(codes)), row(spare, 0, size), row(spare, 1, size), 0.0
+        for skipped in range(-1, form[TIMED_MOVES] + form[TIMED_EMISSIONS]):
+            _onward(plan, form, at, skipped, later, own, work)
+            for old in range(size):
+                whole[old] = own[old] if skipped < 0 else whole[old]
+                own[old] += before[gather[old]]
+            if skipped < 0:
+                total = _log_sum(own)
+            else:
+                found[order[at + codes[form[VARYING] + skipped * LOOKUP + PLACE]]] = total - _log_sum(own)
+        for old in range(size):
+            before[gather[old]] = whole[old] - total
     return 0
 
 

@@ -19,7 +19,7 @@ from bayesrun.backends.chains.links import Clock, really_read
 from bayesrun.backends.chains.tables import States
 from bayesrun.errors import Declined
 from bayesrun.model.laws import Law, Problem
-from bayesrun.model.variables import Element, Run, runs_of
+from bayesrun.model.variables import Chained, Element, Run, runs_of
 from bayesrun.native.kernels import Ints32
 from bayesrun.posteriors.base import Estimate, Marginal, Settings
 from bayesrun.posteriors.rebindable import Rebindable
@@ -167,7 +167,7 @@ class ChainPosterior(Rebindable):
             layout = self._layout
             return [layout.places(layout.numbering.of(v, at), len(v.outcomes)) for v, at in runs_of(wanted)]
 
-        return self._recall(elements, find) if isinstance(elements, Run) else find(elements)
+        return self._recall(elements, find) if isinstance(elements, Run | Chained) else find(elements)
 
     def state_tables(self, elements: Sequence[Element]) -> Estimate:
         tables = [self._chain.marginals(places).ravel() for places in self._places(elements)]
@@ -186,6 +186,11 @@ class ChainPosterior(Rebindable):
 
     def log_evidence(self) -> Estimate:
         return Estimate(self._chain.log_evidence(), self._method)
+
+    def left_out(self, law: Law) -> Estimate | None:
+        """The log density of each row of a likelihood given all the other evidence, if it is part of this chain."""
+        rows = self._layout.rows_of(law)
+        return None if rows is None else Estimate(self._chain.left_out[rows], self._method)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Values, str]:
         self._settings.budget.require(3 * count * self._layout.stages, "these draws")

@@ -44,7 +44,7 @@ def added(total: float, lost: float, term: float) -> tuple[float, float]:
 
 
 @helper
-def _add_varying(plan: Plan, form: Ints, index: int, at: int, count: int, cells: int, logs: Floats, tiny: Tiny) -> bool:
+def add_varying(plan: Plan, form: Ints, index: int, at: int, count: int, cells: int, logs: Floats, tiny: Tiny) -> bool:
     """Add one row of each of `count` stages. Returns whether all their values have tables."""
     _, codes, numbers, order, _, data = plan
     lookup, cells = row(part(codes, form[VARYING], len(codes)), index, LOOKUP), len(tiny) if len(tiny) else cells
@@ -83,7 +83,7 @@ def moves_of(plan: Plan, form: Ints, at: int, work: Floats) -> tuple[Floats, Flo
     for cell in range(cells):
         logs[cell] = fixed[cell]
     for index in range(form[TIMED_MOVES]):
-        _add_varying(plan, form, index, at, 1, cells, logs, ())
+        add_varying(plan, form, index, at, 1, cells, logs, ())
     for cell in range(cells):
         peak = max(peak, logs[cell])
     for cell in range(cells):
@@ -101,7 +101,7 @@ def _emissions(plan: Plan, form: Ints, at: int, count: int, logs: Floats, tiny: 
         for cell in range(cells):
             own[cell] = fixed[cell]
     for index in range(form[TIMED_MOVES], form[TIMED_MOVES] + form[TIMED_EMISSIONS]):
-        if not _add_varying(plan, form, index, at, count, cells, logs, tiny):
+        if not add_varying(plan, form, index, at, count, cells, logs, tiny):
             return math.nan
     for stage in range(count):
         own, peak = row(logs, stage, cells), -1e300
