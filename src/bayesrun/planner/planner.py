@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from bayesrun.algebra.graph import Array
 from bayesrun.backends.trace import Trace
@@ -21,7 +21,6 @@ from bayesrun.planner.rewrites import Rewrites
 from bayesrun.planner.routes import ON_CHAINS, ON_NETWORKS, Routes, gaussian_method, is_long_chain, is_network, refusal
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import Estimate, Posterior, Settings, combine
-from bayesrun.posteriors.rebindable import Rebindable
 
 if TYPE_CHECKING:
     from bayesrun.backends.factor_graph.posterior import NetworkPosterior
@@ -150,6 +149,25 @@ class Planner:
                 self._keep_plan(situation, inputs, targets, settings, posterior, problem, fixed)
             return answer
 
+    def solve(
+        self,
+        situation: Situation,
+        targets: Sequence[Array],
+        settings: Settings,
+        solver: tuple[Callable[[Problem, Settings, Any], Any], str],
+        question: Callable[[Any, Sequence[Array]], T],
+    ) -> T:
+        """As `ask`, but of something other than a posterior, made for a goal. It too must have `with_observed`."""
+        (make, goal), inputs = solver, self._inputs(situation)
+        named = settings._replace(method=goal)
+        if inputs and (found := self._by_plan(situation, inputs, targets, question, named)):
+            return found[0]
+        problem, fixed = self.problem(situation, targets, settings)
+        answer = question(made := make(problem, settings, goal), fixed)
+        if inputs:
+            self._keep_plan(situation, inputs, targets, named, made, problem, fixed)
+        return answer
+
     def _inputs(self, situation: Situation) -> Inputs:
         findings = situation.conditions.findings
         arrays: Inputs = findings.arrays if isinstance(findings, Series) else {}  # type: ignore[assignment]
@@ -177,11 +195,11 @@ class Planner:
         inputs: Inputs,
         targets: Sequence[Array] | None,
         settings: Settings,
-        posterior: Posterior,
+        posterior: Any,
         problem: Problem,
         fixed: Sequence[Array],
     ) -> None:
-        if isinstance(posterior, Rebindable):
+        if hasattr(posterior, "with_observed"):
             read = {source for target in targets or () for source in target.expr.sources}
             laws = self._rebinding.laws if self._rebinding else {}
             plan = plan_of(posterior, problem, fixed, self._reduction(situation), inputs, laws, read)

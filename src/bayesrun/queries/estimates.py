@@ -83,7 +83,7 @@ class _Fit:
             return formula(self.family.name, self.sample, self.known)
 
     def by_search(self, settings: Settings) -> Parameters:
-        from bayesrun.backends.sampling.optimise import maximise
+        from bayesrun.backends.sampling.optimise import Optimiser
 
         laws, free = [], {}
         for name in self.free:
@@ -98,7 +98,7 @@ class _Fit:
             )
             widen(variable, prior)
             laws.append(Law(name, (*free[name].dims, Axis(1))[0], Array(free[name].expr), prior))
-        found, _ = maximise(Problem((*laws, self.law(free))), settings, with_prior=False)
+        found, _ = Optimiser(Problem((*laws, self.law(free))), settings, "mle").maximise()
         return {variable.name: values.reshape(free[variable.name].shape) for variable, values in found.items()}
 
     def by_matching(self, start: Parameters) -> Parameters | None:

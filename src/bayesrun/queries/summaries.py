@@ -197,14 +197,15 @@ def _optimum(scope: QueryScope, node: ast.Call) -> Question:
     ]
 
     def run(context: Context) -> Result:
-        from bayesrun.backends.sampling.optimise import maximise
+        from bayesrun.backends.sampling.optimise import Optimiser
 
         if context.settings.method not in (None, "optimization"):
             raise InferenceError(f"`{context.settings.method}` cannot find an optimum", hint="leave the method out")
         if context.trace is not None:
             context.trace.chose("optimization", "the query asks for a maximum")
-        problem, fixed = context.planner.problem(context.whole(), targets, context.settings)
-        values, notes = maximise(problem, context.settings, node.function == "mode")
+        fixed, (values, notes) = context.planner.solve(
+            context.whole(), targets, context.settings, (Optimiser, node.function), lambda own, xs: (xs, own.maximise())
+        )
         point = {variable: np.reshape(numbers, (1, -1)) for variable, numbers in values.items()}
         found: dict[str, Any] = {}
         for variable, target in zip(parameters, fixed, strict=True):

@@ -5,7 +5,7 @@ import pytest
 from problems import Lowered
 from scipy import integrate, optimize, stats
 
-from bayesrun.backends.sampling.optimise import maximise
+from bayesrun.backends.sampling.optimise import Optimiser
 from bayesrun.errors import InferenceError
 from bayesrun.posteriors.base import Settings
 
@@ -14,7 +14,7 @@ DATA = f"data y = {Y.tolist()}\n"
 
 
 def best(text, with_prior=True):
-    values, _ = maximise(Lowered(DATA + text).problem, Settings(), with_prior)
+    values, _ = Optimiser(Lowered(DATA + text).problem, Settings(), "mode" if with_prior else "mle").maximise()
     return {variable.name: value.squeeze().tolist() for variable, value in values.items()}
 
 

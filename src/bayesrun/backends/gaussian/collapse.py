@@ -130,7 +130,7 @@ class Smoothed(Distribution):
     name = "Smoothed"
 
     def __init__(self, likelihood: Likelihood, argument: Array, places: Positions) -> None:
-        self._likelihood, self._argument, self._places = likelihood, argument, places
+        self.likelihood, self._argument, self._places = likelihood, argument, places
         self.shape = (len(places),)
 
     @property
@@ -141,7 +141,7 @@ class Smoothed(Distribution):
         return (self._argument.expr,)
 
     def map(self, rewrite: Callable[[Expr], Expr]) -> Distribution:
-        return Smoothed(self._likelihood, Array(rewrite(self._argument.expr), self._argument.dims), self._places)
+        return Smoothed(self.likelihood, Array(rewrite(self._argument.expr), self._argument.dims), self._places)
 
     def log_density(self, value: Array) -> Expr:
         raise Declined("the hidden states have too many dimensions to integrate over")
@@ -149,6 +149,6 @@ class Smoothed(Distribution):
     def draw(self, rng: np.random.Generator, values: Values, batch: int, plate: Axis) -> Floats:
         needed = {v: values[v] for v in self._argument.expr.sources if isinstance(v, Variable)}
         arguments = evaluate(self._argument, needed)
-        solutions = (self._likelihood.solution(argument, batch) for argument in arguments)
+        solutions = (self.likelihood.solution(argument, batch) for argument in arguments)
         draws = [solution.draw(batch // len(arguments), rng)[:, self._places] for solution in solutions]
         return np.concatenate(draws)[:, None]

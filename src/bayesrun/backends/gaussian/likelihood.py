@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayesrun.algebra import build as b
 from bayesrun.algebra.arrays import flatten, known, matrix_function
 from bayesrun.algebra.evaluate import Evaluator
-from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Routine, Variable
+from bayesrun.algebra.graph import Apply, Array, Axis, Constant, Expr, Routine, Variable, walk_sources
 from bayesrun.algebra.rewrite import call, substitute
 from bayesrun.algebra.terms import factor
 from bayesrun.backends.gaussian.equations import Equation, lower_root
@@ -18,8 +22,11 @@ from bayesrun.backends.gaussian.passes.matrices import padded
 from bayesrun.backends.gaussian.solution import Solution
 from bayesrun.backends.gaussian.system import System
 from bayesrun.errors import Declined
+from bayesrun.model.laws import Law
 from bayesrun.model.variables import RandomVariable
 from bayesrun.native.kernels import Floats
+
+_SCALING = ("add", "mul", "div", "sqrt", "pow")
 
 
 class Likelihood(Routine):
@@ -31,7 +38,7 @@ class Likelihood(Routine):
     def __init__(self, system: System) -> None:
         self.system, self._numbers = system, system.numbers(None)[0]
         plan = np.append(system.plan, np.zeros(len(system.plan) % 2, np.int32))
-        self.inputs, self.operations = (plan, self._numbers), int(system.likely_operations)
+        self.inputs, self.operations = (plan, self._numbers), system.cost
         self.work = padded(len(self._numbers)) + system.state + gradient.work_size(system.room)
         self.work += system.room_for_records(for_gradient=True)
         if 8 * self.work * system.budget.threads > system.budget.memory:
@@ -42,6 +49,22 @@ class Likelihood(Routine):
             if array.expr.sources
         ]
         self.argument = _joined(arrays, max(system.free, system.parts))
+
+    def holds(self, laws: Iterable[Law]) -> bool:
+        """Whether the values of these laws reach compiled code as its `inputs`."""
+        return self.system.free > 0 and {equation.law for equation in self.system.equations}.issuperset(laws)
+
+    def inputs_for(self, values: Mapping[Law, Floats]) -> tuple[NDArray[Any], ...]:
+        return self.inputs[0], self.system.with_observed(self._numbers, values)
+
+    @cached_property
+    def has_only_scales(self) -> bool:
+        """Whether the parameters only multiply and add to fixed spreads, and move no mean."""
+        spreads = [equation.spread.expr for equation in self.system.equations]
+        moved = (array for equation in self.system.equations for array in (equation.offset, *equation.slopes))
+        steps = (node for node in walk_sources(*spreads) if isinstance(node, Apply) and node.sources)
+        positive = all(getattr(v, "range", None) and v.range.low >= 0 for expr in spreads for v in expr.sources)  # type: ignore[attr-defined]
+        return positive and not any(a.expr.sources for a in moved) and all(n.operation in _SCALING for n in steps)
 
     def solution(self, argument: Floats, repeats: int) -> Solution:
         numbers = np.concatenate([argument[: self.system.free], self._numbers[self.system.free :]])

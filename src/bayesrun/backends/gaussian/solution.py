@@ -16,7 +16,7 @@ from bayesrun.native.lanes import WIDTH
 from bayesrun.native.tiering import tiering
 
 _NONE = np.empty(0)
-_FIRST_ROOM = 1 << 17
+_MOST_AT_FIRST = 1 << 23
 
 
 class Solution:
@@ -26,7 +26,7 @@ class Solution:
         """`repeats` is how many like it are to be made."""
         self._system, self._operations = system, repeats * system.operations
         # Few records are needed if the covariances settle, so room is found as it is wanted.
-        room, self._state = _FIRST_ROOM, aligned(np.empty(system.state + WIDTH))
+        room, self._state = min(system.likely_records, _MOST_AT_FIRST), aligned(np.empty(system.state + WIDTH))
         while True:
             system.budget.require(min(room, system.records), "the Kalman filter")
             self._records = aligned(np.empty(min(room, system.records) + WIDTH))

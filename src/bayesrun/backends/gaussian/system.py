@@ -26,7 +26,7 @@ from bayesrun.native.lanes import WIDTH
 
 _BATCH, _MOST_OPERATIONS, _LARGEST = 24, 5e10, 2**31 - 1
 _MOST_SHELVES = 32
-_STEPS_TO_SETTLE = 1000  # a guess, for judging the cost
+_STEPS_TO_SETTLE = 200  # a guess, for judging the cost
 
 
 class System:
@@ -44,7 +44,8 @@ class System:
         self.variables = tuple(dict.fromkeys(variable for law in laws for variable in law.variables))
         self._numbering = Numbering(self.variables)
         links = [equation.links(self._numbering) for equation in equations]
-        timeline = Timeline(links, laws, self._numbering, clock, _BATCH, MOST_CARRIED, apart)
+        batch = _BATCH + max(equation.offset.shape[-1] for equation in equations) - 1
+        timeline = Timeline(links, laws, self._numbering, clock, batch, MOST_CARRIED, apart)
         del links
         carried, slots, observed, kept = map(timeline.field, (CARRIED, SLOTS, OBSERVED, KEPT))
         self._counts = counts = np.bincount(timeline.patterns)
@@ -52,7 +53,7 @@ class System:
         self.stages, self.parts, self.widest = len(timeline.patterns), int(timeline.parts[-1]) + 1, int(kept.max())
         self.held, self.noises = int(counts @ kept), int(counts @ (slots - observed - kept))
         self.records = self.room_for_records(for_gradient=False)
-        self._count_operations(timeline)
+        self._estimate_costs(timeline)
         listed, tables = self._lay_out()
         shelves = self._shelves()
         self.room, seen = padded(int(slots.max()) + 1) + 2 * WIDTH, int(counts @ observed)
@@ -75,19 +76,22 @@ class System:
         _, sizes, rooms = record_sizes(*self._shapes, for_gradient)
         return int(self._counts @ sizes + rooms.max())
 
-    def _count_operations(self, timeline: Timeline) -> None:
-        """`operations` are those of a pass that never settles, and `likely_operations` those of one that does."""
-        (carried, own, outs), counts = self._shapes, self._counts
+    def _estimate_costs(self, timeline: Timeline) -> None:
+        """`operations` are those of a pass that never settles. `cost` is for a likely gradient, in machine code."""
+        (carried, own, outs), counts, patterns = self._shapes, self._counts, timeline.patterns
         varies = [any(array.shape[0] > 1 for array in (each.spread, *each.slopes)) for each in self.equations]
-        factored = counts.copy()
+        fewest = counts.copy()
         for kind in np.flatnonzero(counts > _STEPS_TO_SETTLE).tolist():
             if not any(varies[term] for term, _ in timeline.pattern(kind).rows):
-                factored[kind] = _STEPS_TO_SETTLE
+                fewest[kind] = _STEPS_TO_SETTLE
         factoring, moving = 4.0 * outs * (carried + own) ** 2, 2 * (carried + own) ** 2 + 30 * timeline.field(ROWS) + 60
-        self.operations = float(counts @ (factoring + moving))
-        self.likely_operations = float(factored @ factoring + counts @ moving)
-        if factored @ factoring > _MOST_OPERATIONS:
+        if fewest @ factoring > _MOST_OPERATIONS:
             raise Declined("too many unknowns would be carried from one step to the next")
+        runs = np.bincount(patterns[1:][patterns[1:] != patterns[:-1]], minlength=len(counts))
+        likely = np.minimum(counts, fewest * np.maximum(runs, 1))
+        self.operations = float(counts @ (factoring + moving))
+        self.cost = int(likely @ (factoring / 16 + 150) + counts @ moving / 4)
+        self.likely_records = min(self.records, int(2 * likely @ record_sizes(*self._shapes, False)[2]))
 
     def _shelves(self) -> list[int]:
         """Where each starts. There are a power of two, and a pattern's number modulo that gives its shelf."""

@@ -2,69 +2,122 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
+from copy import copy
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from bayesrun.algebra.graph import Variable
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.sampling.ancestry import split
-from bayesrun.backends.sampling.preparation import fits_window, generator, spaces
+from bayesrun.backends.sampling.preparation import fits_window, generator, space_for, widening
 from bayesrun.backends.sampling.search.ascent import climb
 from bayesrun.backends.sampling.search.summit import summit
-from bayesrun.backends.sampling.search.survey import survey
+from bayesrun.backends.sampling.search.survey import survey, survey_scales
 from bayesrun.backends.sampling.space.space import Space
 from bayesrun.backends.sampling.summation.grids import hidden_laws, on_grids
 from bayesrun.backends.sampling.summation.recovery import recover
 from bayesrun.errors import Declined, InferenceError
 from bayesrun.limits import Budget
-from bayesrun.model.laws import Problem
+from bayesrun.model.laws import Law, Problem
 from bayesrun.posteriors.base import Settings
+
+if TYPE_CHECKING:
+    from bayesrun.backends.gaussian.likelihood import Likelihood
 
 Optimum = tuple[dict[Variable, Floats], tuple[str, ...]]
 _MOST_STATES = 512
 _GRIDS = (128, 256, 512, 1024, 2048, 4096)
+_ROUGHLY = 1e-5  # a gain that climbs leave to Newton's method
+_FEW_SCALES, _CHEAP = 8, 1e4
 
 
-def maximise(problem: Problem, settings: Settings, with_prior: bool) -> Optimum:
-    """The best values of the variables of role "prior", each of shape (size,), and any notes about them."""
-    priors = {variable for variable in problem.variables if variable.role == "prior"}
-    problem, _ = split(problem, priors)
-    if factors := any(law.distribution.normal for law in hidden_laws(problem)):
-        from bayesrun.backends.gaussian.collapse import collapse
+class Optimiser:
+    """Finds the best values of the variables of role "prior", with the other unknowns integrated out."""
 
-        with suppress(Declined):
-            problem = collapse(problem, settings.budget, priors).problem
-    if hidden_laws(problem):
-        from bayesrun.backends.conjugate.update import marginalise
+    def __init__(self, problem: Problem, settings: Settings, goal: Literal["mode", "mle"]) -> None:
+        self._settings, self._goal = settings, goal
+        priors = {variable for variable in problem.variables if variable.role == "prior"}
+        problem, _ = split(problem, priors)
+        self._factors = any(law.distribution.normal for law in hidden_laws(problem))
+        self._filter: Likelihood | None = None  # if that is all that was needed to integrate them out
+        if self._factors:
+            from bayesrun.backends.gaussian.collapse import collapse
 
-        problem, _ = split(marginalise(problem, settings.budget, priors).problem, priors)
-    if not (hidden := hidden_laws(problem)):
-        return _maximise(problem, settings, with_prior, factors)
-    before = None
-    for points in _GRIDS:
-        values, notes = _maximise(on_grids(problem, points), settings, with_prior)
-        if before and all(np.allclose(values[v], before[v], 1e-6, 1e-9, equal_nan=True) for v in values):
-            return values, notes
-        before = values
-    message = f"`{hidden[0].name}` could not be integrated out accurately enough"
-    raise InferenceError(message, hidden[0].span, "declare it with `prior` to maximise over it too")
+            with suppress(Declined):
+                problem, restoring = collapse(problem, settings.budget, priors)
+                if all(variable.role == "prior" and not variable.finite for variable in problem.variables):
+                    self._filter = restoring.distribution.likelihood  # type: ignore[attr-defined]
+        if hidden_laws(problem):
+            from bayesrun.backends.conjugate.update import marginalise
 
+            problem, _ = split(marginalise(problem, settings.budget, priors).problem, priors)
+        self._problem = problem
 
-def _maximise(problem: Problem, settings: Settings, with_prior: bool, factors: bool = False) -> Optimum:
-    rng, budget = generator(settings.seed, "maximise"), settings.budget
-    for space, guesses in spaces(problem, "declared", rng, "mode" if with_prior else "mle"):
-        best, notes = guesses[0], tuple[str, ...]()
+    @cached_property
+    def _space(self) -> Space:
+        return space_for(self._problem, "declared", goal=self._goal)
+
+    def with_observed(self, values: Mapping[Law, Floats]) -> Optimiser:
+        """The same machine code on other data, where a Kalman filter reads them."""
+        if not self._filter or self._space.steps or not self._filter.holds(values):
+            raise Declined("the data are compiled into the density")
+        other = copy(self)
+        other._space = copy(self._space)
+        other._space.density = self._space.density.with_inputs(self._filter, self._filter.inputs_for(values))
+        return other
+
+    def maximise(self) -> Optimum:
+        """The values, each of shape (size,), and any notes about them."""
+        if not (hidden := hidden_laws(self._problem)):
+            return self._over(self._space, self._factors)
+        before = None
+        for points in _GRIDS:
+            values, notes = self._over(space_for(on_grids(self._problem, points), "declared", goal=self._goal), False)
+            if before and all(np.allclose(values[v], before[v], 1e-6, 1e-9, equal_nan=True) for v in values):
+                return values, notes
+            before = values
+        message = f"`{hidden[0].name}` could not be integrated out accurately enough"
+        raise InferenceError(message, hidden[0].span, "declare it with `prior` to maximise over it too")
+
+    def _over(self, space: Space, factors: bool) -> Optimum:
+        (space, best), notes = self._search(space), tuple[str, ...]()
         if space.dimension:
-            best = _over_states(space, survey(space, guesses, rng, budget)[1][0], budget)
-        if fits_window(space, best[None], rng):
-            break
-    if space.dimension:
-        best, notes = summit(space, best, "posterior density" if with_prior else "likelihood", budget, factors)
-    values = space.all_values(best[None])
-    values |= recover([step for step in space.steps if step.bucket.unknown.variable.role == "prior"], values, 1, None)
-    priors = (variable for variable in problem.variables if variable.role == "prior")
-    return {variable: np.array(space.blanked(variable, values[variable])[0]) for variable in priors}, notes
+            what = "posterior density" if self._goal == "mode" else "likelihood"
+            best, notes = summit(space, best, what, self._settings.budget, factors)
+        values = space.all_values(best[None])
+        steps = [step for step in space.steps if step.bucket.unknown.variable.role == "prior"]
+        values |= recover(steps, values, 1, None)
+        priors = (variable for variable in space.problem.variables if variable.role == "prior")
+        return {variable: np.array(space.blanked(variable, values[variable])[0]) for variable in priors}, notes
+
+    def _search(self, first: Space) -> tuple[Space, Floats]:
+        """A position near the highest point. Scattered starts are spared only where a few chosen ones agree."""
+        budget, ends = self._settings.budget, np.empty((0, first.dimension))
+        if self._has_only_scales(first):
+            ends, agreed = survey_scales(first, budget, _ROUGHLY)
+            if agreed:
+                return first, ends[0]
+        rng = generator(self._settings.seed, "maximise")
+        for space, guesses in widening(first, rng, self._goal):
+            best = guesses[0]
+            if space.dimension:
+                starts = np.vstack([guesses, ends[:1]])
+                best = _over_states(space, survey(space, starts, rng, budget, _ROUGHLY)[1][0], budget)
+            if fits_window(space, best[None], rng):
+                break
+        return space, best
+
+    def _has_only_scales(self, space: Space) -> bool:
+        """Whether the data are a series long enough to make climbs costly, and the parameters just scale its noise."""
+        if not self._filter or space.cost < _CHEAP or not 0 < space.dimension <= _FEW_SCALES or space.steps:
+            return False
+        problem = space.problem
+        alone = len(problem.potentials) == 1 and not problem._replace(potentials=()).has_evidence
+        return alone and self._filter.has_only_scales
 
 
 def _over_states(space: Space, best: Floats, budget: Budget) -> Floats:

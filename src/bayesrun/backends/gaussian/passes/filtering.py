@@ -88,11 +88,11 @@ def run_filter(plan: Plan, numbers: Floats, state: State, records: Floats, for_g
             transpose(stage)
         record = recall(records, stage, kind, before, recent)
         if record < 0:
-            height, size, room = record_sizes(stage.carried, stage.own, stage.outs, for_gradient)
+            _, size, room = record_sizes(stage.carried, stage.own, stage.outs, for_gradient)
             if top + room > len(records):
                 return FULL
             record, top, recent[0] = top, top + size, float(top)
-            factor(records, stage, kind, before, record, height, state.scratch)
+            factor(records, stage, kind, before, record, for_gradient, state.scratch)
             if index:
                 follow(records, before, record)
         elif record == before:

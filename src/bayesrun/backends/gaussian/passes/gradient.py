@@ -58,7 +58,7 @@ from bayesrun.backends.gaussian.passes.stages import (
 from bayesrun.native.kernels import Floats, Ints32, helper, kernel, part, row
 
 _BATCH = 32  # stages whose products are summed together
-_SETTLED = 1e-10
+_SETTLED = 1e-9
 
 
 class Work(NamedTuple):

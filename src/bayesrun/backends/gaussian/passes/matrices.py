@@ -12,7 +12,7 @@ from bayesrun.native.kernels import Floats, helper, part
 from bayesrun.native.lanes import WIDTH, load, store, with_lane, zeros
 
 NEGLIGIBLE = 1e-145  # an sd whose square would soon underflow counts as zero
-_SETTLED = 1e-12
+_SETTLED, _LEAST_SHARE = 1e-12, 1e-3
 
 
 class Matrix(NamedTuple):
@@ -141,6 +141,49 @@ def alike(first: Matrix, second: Matrix, size: int) -> bool:
             own = entry(first, column, row)
             if not abs(own - entry(second, column, row)) <= _SETTLED * (abs(own) + entry(first, row, row)):
                 return False
+    return True
+
+
+@helper
+def lower_product(target: Matrix, triangle: Matrix, columns: Matrix, count: int, size: int) -> None:
+    """The columns of a matrix times a lower triangle."""
+    for at in range(0, count, WIDTH):
+        shape = min(WIDTH, count - at), count - at, size
+        multiply(inside(target, at, 0), inside(triangle, at, at), inside(columns, at, 0), shape, False, False)
+
+
+@helper
+def gram(target: Matrix, columns: Matrix, count: int, size: int, adding: bool) -> None:
+    """The products with each other of the first `size` rows of `count` columns, on and below the diagonal."""
+    for at in range(0, size, WIDTH):
+        rows, shape = inside(columns, 0, at), (min(WIDTH, size - at), count, size - at)
+        multiply(inside(target, at, at), rows, rows, shape, True, adding)
+
+
+@helper
+def cholesky(columns: Matrix, count: int) -> bool:
+    """Turn the first columns of some rows' products into what reflecting the rows would give, at a third of the cost.
+
+    This subtracts variances, so it gives up where that would lose more than three digits.
+    """
+    values, height = columns
+    for column in range(count):
+        own, start = part(values, column * height, (column + 1) * height), column & -WIDTH
+        variance = get(own, column)
+        for near in range(start, height, 2 * WIDTH):
+            far = min(near + WIDTH, height - WIDTH)
+            first, second = load(own, near), load(own, far)
+            for k in range(column):
+                loading = get(values, k * height + column)
+                first = first - loading * load(values, k * height + near)
+                second = second - loading * load(values, k * height + far)
+            store(own, near, first)
+            store(own, far, second)
+        if not _LEAST_SHARE * variance + NEGLIGIBLE * NEGLIGIBLE < get(own, column):
+            return False
+        factor = 1 / math.sqrt(get(own, column))
+        for at in range(0, height, WIDTH):
+            store(own, at, zeros() if at < start else factor * load(own, at))
     return True
 
 

@@ -3,7 +3,7 @@
 What a stage carries in is its mean plus L z, for standard normal z, and its own rows add noise e. So every out is a
 row of loadings on (z, e). Reflections turn (z, e) into three independent groups: the surprises that the observations
 fix, the z of the next stage, and noise that nothing later depends on. No covariance is formed, subtracted or inverted,
-so singular models and vast priors need no special care.
+so singular models and vast priors need no special care. Where nothing would cancel, Cholesky's method gives the same.
 
 A record has a column for each of the new variables, with the loadings on it of the outs and then of the old z. For a
 gradient it has those of e too, and lacks the third group. Records do not depend on the data, so a stage that meets an
@@ -19,10 +19,12 @@ from bayesrun.backends.gaussian.passes.matrices import (
     NEGLIGIBLE,
     Matrix,
     alike,
+    cholesky,
     entry,
     fill,
+    gram,
     inside,
-    multiply,
+    lower_product,
     padded,
     put,
     reflect,
@@ -30,13 +32,14 @@ from bayesrun.backends.gaussian.passes.matrices import (
     squares,
     swap,
 )
-from bayesrun.backends.gaussian.passes.stages import ATTACHED, ROUNDING, STEADY, Stage
-from bayesrun.native.kernels import Floats, helper, part
+from bayesrun.backends.gaussian.passes.stages import ATTACHED, ROUNDING, STEADY, WARY, Stage
+from bayesrun.native.kernels import Floats, helper, part, row
 
 # A record starts with a constant of the log density, its count of redundant observations, its pattern, its count of
 # observations, its height, the record that it was made from, and two records that have followed it.
 CONSTANT, REDUNDANT, _KIND, _OBSERVED, _HEIGHT, SOURCE, _FOLLOWERS = range(7)
 _HEAD = 8
+_WARY_FOR = 6.0
 
 
 @helper
@@ -94,9 +97,9 @@ def _cancelled(columns: Matrix, out: int, start: int, end: int, size: float) -> 
 @helper
 def _unused_column(columns: Matrix, column: int, count: int, rows: int) -> int:
     """Each row without noise leaves one."""
-    row = 0
-    while row < rows and column < count - 1:
-        column, row = (column, row + 1) if entry(columns, column, row) == 0 else (column + 1, 0)
+    at = 0
+    while at < rows and column < count - 1:
+        column, at = (column, at + 1) if entry(columns, column, at) == 0 else (column + 1, 0)
     return column
 
 
@@ -112,15 +115,55 @@ def _measure(stage: Stage, root: Matrix, sizes: Floats) -> None:
 
 
 @helper
-def factor(records: Floats, stage: Stage, kind: int, before: int, start: int, height: int, spare: Floats) -> None:
-    """Write the record at `start` from the one `before`. A redundant observation has minus its size as its sd."""
-    carried, outs, count = stage.carried, stage.outs, stage.carried + stage.own
-    head, own, sizes = part(records, start, start + _HEAD), part(spare, 0, count), part(spare, count, count + outs)
-    fill(part(records, start, start + _HEAD + count * height), 0.0)
-    head[_KIND], head[_OBSERVED], head[_HEIGHT] = float(kind), float(stage.observed), float(height)
+def _by_cholesky(stage: Stage, loadings: Matrix, columns: Matrix, for_gradient: bool) -> bool:
+    """`loadings` are the outs' on z. The record is the start of the Cholesky factor of the covariance of its rows."""
+    carried, outs, count = stage.carried, stage.outs, stage.outs if for_gradient else stage.carried + stage.own
+    gram(columns, loadings, carried, outs, False)
+    gram(columns, stage.noises, stage.own, outs, True)
+    for out in range(outs):
+        for source in range(carried):
+            put(columns, out, outs + source, entry(loadings, source, out))
+        for source in range(stage.own if for_gradient else 0):
+            put(columns, out, outs + carried + source, entry(stage.noises, source, out))
+    for column in range(outs, count):
+        fill(row(columns.values, column, columns.stride), 0.0)
+        scale(columns, column, 1.0, loadings, column - outs, outs)
+        put(columns, column, column, 1.0)
+    return cholesky(columns, count)
+
+
+@helper
+def factor(
+    records: Floats, stage: Stage, kind: int, before: int, start: int, for_gradient: bool, scratch: Floats
+) -> None:
+    """Write the record at `start` from the one `before`."""
+    carried, outs, head = stage.carried, stage.outs, part(records, start, start + _HEAD)
+    head[CONSTANT], head[REDUNDANT], head[_KIND], head[_OBSERVED] = 0.0, 0.0, float(kind), float(stage.observed)
+    head[_HEIGHT] = float(record_sizes(carried, stage.own, outs, for_gradient)[0])
     head[SOURCE], head[_FOLLOWERS], head[_FOLLOWERS + 1] = float(before), -1.0, -1.0
-    columns, root = columns_of(records, start), root_of(records, before)
-    multiply(columns, root, stage.columns, (carried, carried, outs), False, False)
+    columns, root, loadings = columns_of(records, start), root_of(records, before), Matrix(scratch, padded(outs))
+    lower_product(loadings, root, stage.columns, carried, outs)
+    # The quick way needs the third group to have a variable for each z, as it has when nothing old is kept.
+    quick = stage.facts[WARY] == 0 and (for_gradient or outs == stage.own)
+    if not (quick and _by_cholesky(stage, loadings, columns, for_gradient)):
+        stage.facts[WARY] = _WARY_FOR if quick else max(stage.facts[WARY] - 1, 0.0)
+        _by_reflections(stage, root, loadings, columns, scratch)
+    for out in range(stage.observed):
+        sd = entry(columns, out, out)
+        if sd <= 0:
+            head[REDUNDANT] += 1
+        else:
+            head[CONSTANT] -= math.log(sd * math.sqrt(2 * math.pi))
+
+
+@helper
+def _by_reflections(stage: Stage, root: Matrix, loadings: Matrix, columns: Matrix, spare: Floats) -> None:
+    """A redundant observation is given minus its size as its sd."""
+    carried, outs, count, height = stage.carried, stage.outs, stage.carried + stage.own, columns.stride
+    own, sizes = part(spare, 0, count), part(spare, count, count + outs)
+    fill(part(columns.values, 0, count * height), 0.0)
+    for source in range(carried):
+        scale(columns, source, 1.0, loadings, source, outs)
     for noise in range(stage.own):
         scale(columns, carried + noise, 1.0, stage.noises, noise, outs)
     for source in range(min(count, height - outs)):
@@ -134,10 +177,8 @@ def factor(records: Floats, stage: Stage, kind: int, before: int, start: int, he
         if noiseless and _cancelled(columns, out, out, count, sizes[out]):
             swap(columns, out, _unused_column(columns, out, count, outs + carried))
             put(columns, out, out, -sizes[out])
-            head[REDUNDANT] += 1
         else:
             reflect(columns, out, own)
-            head[CONSTANT] -= math.log(entry(columns, out, out) * math.sqrt(2 * math.pi))
     for out in range(stage.observed, outs if exact else 0):
         _cancelled(columns, out, stage.observed, count, sizes[out])
     for out in range(stage.observed, outs):

@@ -6,11 +6,13 @@ from bayesrun.backends.gaussian.passes.layout import ROOM, SEEN, Plan, State, pl
 from bayesrun.backends.gaussian.passes.matrices import (
     Matrix,
     alike,
+    cholesky,
     combine,
     copy,
     fill,
+    gram,
     inside,
-    multiply,
+    lower_product,
     padded,
     reflect,
     scale,
@@ -57,6 +59,17 @@ def means(flat_plan: Ints32, flat_state: Floats, records: Floats, noise: Floats,
     return 0
 
 
+@helper
+def _triangulate(root: Matrix, columns: Matrix, size: int, spare: Floats) -> None:
+    """A lower triangle that gives the same covariance as some columns, as many as `spare` is long."""
+    gram(root, columns, len(spare), size, False)
+    if not cholesky(root, size):
+        for column in range(len(spare)):
+            scale(root, column, 1.0, columns, column, size)
+        for place in range(size):
+            reflect(root, place, spare)
+
+
 @kernel
 def variances(flat_plan: Ints32, flat_state: Floats, records: Floats, found: Floats) -> int:
     """The variances of what each stage keeps, from a root of the posterior covariance of its z."""
@@ -79,12 +92,11 @@ def variances(flat_plan: Ints32, flat_state: Floats, records: Floats, found: Flo
                 copy(part(found, carry, carry + kept), spare, kept)
                 continue
             root, made, own = Matrix(later, padded(kept)), Matrix(earlier, padded(carried)), Matrix(loadings, room)
-            multiply(made, root, old, (kept, kept, carried), False, False)
+            lower_product(own, root, old, kept, carried)
             for column in range(kept, count):
-                scale(made, column, 1.0, old, column, carried)
-            for place in range(carried):
-                reflect(made, place, part(spare, 0, count))
-            multiply(own, root, root_of(records, record), (kept, kept, kept), False, False)
+                scale(own, column, 1.0, old, column, carried)
+            _triangulate(made, own, carried, part(spare, 0, count))
+            lower_product(own, root, root_of(records, record), kept, kept)
             for place in range(kept):
                 found[carry + place] = spare[place] = squares(own, place, 0, place + 1)
             settled, later, earlier = kept == carried and alike(made, root, kept), earlier, later

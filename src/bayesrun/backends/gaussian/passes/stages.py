@@ -16,8 +16,9 @@ from bayesrun.native.kernels import Floats, Ints32, helper, part
 from bayesrun.native.vectors import dot
 
 # A stage's facts: its pattern; where in the order it was made; how many inputs it has; whether its coefficients are
-# the same every time, whether it reads anything that is carried in, and whether a mean depends on a free number.
-KIND, MADE_AT, INPUTS, STEADY, ATTACHED, MOVING = range(6)
+# the same every time, whether it reads anything that is carried in, and whether a mean depends on a free number; and
+# how many more records are to be made by reflections, since the quick way failed.
+KIND, MADE_AT, INPUTS, STEADY, ATTACHED, MOVING, WARY = range(7)
 ROUNDING = 1e-13
 _FACTS = 8
 # An input is an offset less a value: its row in the stage, and then each one's place for node 0, and its stride.
@@ -91,7 +92,7 @@ def stage_of(plan: Plan, state: State, kind: int) -> Stage:
 @helper
 def clear_shelves(plan: Plan, state: State) -> None:
     for start in part(plan.shelves, 0, len(plan.shelves) - 1):
-        state.stages[start + KIND] = -1.0
+        state.stages[start + KIND], state.stages[start + WARY] = -1.0, 0.0
 
 
 @helper

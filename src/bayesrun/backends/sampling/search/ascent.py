@@ -3,49 +3,88 @@
 from __future__ import annotations
 
 import math
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesrun.backends.sampling.nuts.legs import Target
 from bayesrun.limits import Budget
 from bayesrun.native.kernels import Floats, Ints, call_pointer, helper, kernel, row, stopped
-from bayesrun.native.threads import run_tasks, stop_flag
+from bayesrun.native.tasks import Watch, spread
 from bayesrun.native.vectors import add_multiple, dot
 
+NEAR = 0.4
+_NOWHERE = np.empty(0)
 _MEMORY = 10
 _VECTORS = 6 + 2 * _MEMORY
 
 
+class _Climbs(NamedTuple):
+    starts: Floats
+    iterations: int
+    variances: Floats | float
+    tolerance: float
+    known: Floats
+
+
 def climb(
-    target: Target, starts: Floats, iterations: int, budget: Budget, variances: Floats | float = 1.0
+    target: Target,
+    starts: Floats,
+    iterations: int,
+    budget: Budget,
+    variances: Floats | float = 1.0,
+    *,
+    tolerance: float = 0.0,
+    known: Floats = _NOWHERE,
+    brief: bool = False,
 ) -> tuple[Floats, Floats]:
-    """Where each start ends up, and the log density there. `variances` is a guess at the inverse curvature."""
-    points, stop = np.array(starts), stop_flag()
+    """Where each start ends up, and the log density there.
 
-    def go(point: Floats) -> float:
-        context, work = target.context(), np.zeros(_VECTORS * len(point))
-        work[-len(point) :] = variances
-        return _ascend(target.address, context.ctypes.data, point, work, np.zeros(2 * _MEMORY), stop, iterations)
-
+    `variances` is a guess at the inverse curvature. A climb ends early once it expects to gain less than `tolerance`,
+    or once every coordinate is within `NEAR` of a `known` maximum. `brief` climbs stay on this thread.
+    """
     _ascend.load()
-    return points, np.array(run_tasks([partial(go, point) for point in points], budget, stop))
+    groups = [starts] if brief else np.asarray(starts)[:, None]
+    items = (_Climbs(group, iterations, variances, tolerance, known) for group in groups)
+    points, heights = zip(*spread(_climb, target, items, budget, brief=brief), strict=True)
+    return np.concatenate(points), np.concatenate(heights)
+
+
+def _climb(target: Target, climbs: _Climbs, watch: Watch) -> tuple[Floats, Floats]:
+    points, context, heights = np.array(climbs.starts), target.context(), []
+    for point in points:
+        work, sums = np.zeros(_VECTORS * len(point)), np.zeros(2 * _MEMORY)
+        work[-len(point) :] = climbs.variances
+        limits = climbs.known, watch.stop, climbs.iterations, climbs.tolerance
+        heights.append(_ascend(target.address, context.ctypes.data, point, work, sums, *limits))
+    return points, np.array(heights)
 
 
 @kernel
 def _ascend(
-    function: int, context: int, point: Floats, work: Floats, sums: Floats, stop: Ints, iterations: int
+    function: int,
+    context: int,
+    point: Floats,
+    work: Floats,
+    sums: Floats,
+    known: Floats,
+    stop: Ints,
+    iterations: int,
+    tolerance: float,
 ) -> float:
     size = len(point)
     slope, trial, trial_slope = row(work, 0, size), row(work, 1, size), row(work, 2, size)
     direction, scales = row(work, 3, size), row(work, 4, size)
     height = call_pointer(function, point, slope, context)
-    stored = stalls = 0
+    stored, stalls, gain = 0, 0, math.inf
     for _ in range(iterations):
         if stored == 0:
             _restart(scales, row(work, _VECTORS - 1, size), slope)
         _direct(work, size, sums, stored)
         rate = dot(direction, slope, len(direction))
+        # The expectation is trusted only once the gains themselves have become small.
+        if stored and rate < 2 * tolerance and gain < 1000 * tolerance:
+            break
         # Bisect for a step that meets Wolfe's conditions.
         step, short, long, reached, found = 1.0, 0.0, math.inf, height, False
         for attempt in range(40):
@@ -74,10 +113,18 @@ def _ascend(
             point[at], slope[at] = trial[at], trial_slope[at]
         stored = stored + 1 if _rescale(scales, moved, turned) else 0
         stalls = stalls + 1 if reached - height <= 1e-13 * (1 + abs(height)) else 0
-        height = reached
-        if stalls == 3:
+        height, gain = reached, reached - height
+        if stalls == 3 or (len(known) and _is_near(point, known)):
             break
     return height
+
+
+@helper
+def _is_near(point: Floats, other: Floats) -> bool:
+    gap = 0.0
+    for at in range(len(point)):
+        gap = max(gap, abs(point[at] - other[at]))
+    return gap < NEAR
 
 
 @helper

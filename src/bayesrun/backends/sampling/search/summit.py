@@ -10,13 +10,14 @@ from bayesrun.algebra.emission.density import Density
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.sampling.nuts.trajectory import OUTSIDE
 from bayesrun.backends.sampling.search.ascent import climb
-from bayesrun.backends.sampling.search.peaks import Function, curvature, peak_at
+from bayesrun.backends.sampling.search.peaks import Function, Peak, curvature, peak_at
 from bayesrun.backends.sampling.space.space import Space
 from bayesrun.errors import InferenceError, LimitError
 from bayesrun.limits import Budget
 
 _ROUNDS = 80
 _LEVEL = 1e-7  # a change in the log density that counts as none
+_BRIEF = 1e5
 _AT_BOUND = 800.0  # a free coordinate this large gives a bound exactly
 
 
@@ -27,8 +28,11 @@ def summit(
     notes: tuple[str, ...] = ()
     budget.require(6 * space.dimension**2, f"the curvature of the {what}")
     corner = _corner(space, position, budget) if space.rounding in space.log_density.sources else None
+    peak = _sharp_peak(space.density, position) if corner is None else None
+    if peak and not _at_bounds(space, peak.position, peak.height, peak.scales, what).any():
+        return peak.position, notes
     position, scales = _scaled_climb(space, space.density, position if corner is None else corner, budget)
-    pinned = _at_bounds(space, position, scales, what)
+    pinned = _at_bounds(space, position, space.density(position)[0], scales, what)
     position[pinned] = np.sign(position[pinned]) * np.maximum(np.abs(position[pinned]), 36)
 
     def inner(point: Floats) -> tuple[float, Floats]:
@@ -61,6 +65,26 @@ def summit(
     return exact if np.isfinite(_values(space, exact[None])).all() else position, notes
 
 
+def _sharp_peak(density: Density, position: Floats) -> Peak | None:
+    """The usual case: so near a plain maximum that Newton's method gets there at once, on one measure of curvature."""
+    if (peak := peak_at(density, position)) is None:
+        return None
+    step = peak.step
+    for _ in range(4):
+        height, slope = density(position := position + step)
+        before, step = step, peak.root @ (slope @ peak.root)
+        change, last = (_changes(own, position, peak).max() for own in (step, before))
+        if not (height > peak.height - _LEVEL and change < 0.01 * last + 1e-12):
+            break
+        if change * change <= 1e-10 * last:
+            return peak._replace(position=position + step, height=height)
+    return None
+
+
+def _changes(step: Floats, position: Floats, peak: Peak) -> Floats:
+    return np.asarray(np.abs(step) / (np.abs(position) + np.minimum(peak.scales, 1)))
+
+
 def _scaled_climb(space: Space, density: Density, position: Floats, budget: Budget) -> tuple[Floats, Floats]:
     """A coordinate on a far larger scale than the rest does not move until its scale is known. Also gives those."""
     bounded = np.concatenate([np.full(block.free.size, block.bounded) for block in space.blocks])
@@ -68,7 +92,7 @@ def _scaled_climb(space: Space, density: Density, position: Floats, budget: Budg
         with np.errstate(all="ignore"):
             variances = 1 / np.abs(np.diag(curvature(density, position)))
         variances = np.where((variances > 0) & (variances < np.where(bounded, 1, 1e60)), variances, 1.0)
-        position = climb(density, position[None], 10_000, budget, variances)[0][0]
+        position = climb(density, position[None], 10_000, budget, variances, brief=space.cost < _BRIEF)[0][0]
     return position, np.sqrt(variances)
 
 
@@ -76,9 +100,8 @@ def _values(space: Space, positions: Floats) -> Floats:
     return np.hstack([space.values(variable, positions) for variable in space.continuous])
 
 
-def _at_bounds(space: Space, position: Floats, scales: Floats, what: str) -> np.ndarray:
+def _at_bounds(space: Space, position: Floats, height: float, scales: Floats, what: str) -> np.ndarray:
     """The coordinates that can go on outwards with no effect on the density or on any value."""
-    height, values = space.density(position)[0], _values(space, position[None])
     pinned = np.zeros(len(position), bool)
     for at, here in enumerate(position.tolist()):
         pushed = position.copy()
@@ -87,7 +110,7 @@ def _at_bounds(space: Space, position: Floats, scales: Floats, what: str) -> np.
         if gain > 1e-3:
             raise _no_maximum(space, at, f"the {what} has no maximum: it keeps rising")
         if gain > -_LEVEL or (np.isnan(gain) and abs(here) > 100):
-            pinned[at] = gain > -_LEVEL and np.allclose(_values(space, pushed[None]), values, 1e-5, 1e-5)
+            pinned[at] = gain > -_LEVEL and np.allclose(*_values(space, np.array([pushed, position])), 1e-5, 1e-5)
             if not pinned[at]:
                 raise _no_maximum(space, at, f"the {what} has no single highest point")
     return pinned
@@ -106,7 +129,7 @@ def _polished(density: Function, point: Floats, budget: Budget) -> tuple[Floats,
         moved = point + peak.step
         if not density(moved)[0] >= peak.height - 1e-13 * (1 + abs(peak.height)):
             moved = _swept(density, point, np.abs(peak.step))
-        change = np.abs(moved - point) / (np.abs(point) + np.minimum(peak.scales, 1))
+        change = _changes(moved - point, point, peak)
         point = moved
         if change.max() < 1e-9:
             return point, None

@@ -1,0 +1,181 @@
+"""Kalman smoothing and maximum likelihood, beside statsmodels.
+
+    python benchmarks/kalman.py [--long STEPS] [--tasks smoothing mle] [--models WORD...] [--processor-time]
+
+Smoothing gives the mean and variance of every state, and maximum likelihood two variances. Each time is the best of a
+few runs in a warm process, from a NumPy array of new observations to arrays of answers, which must agree.
+
+Both libraries are timed in two ways. With a *loaded* model, bayesrun is given the observations by `with_data`, and
+statsmodels has them written into the model that it already has. *From scratch*, bayesrun reads the text of the model,
+and statsmodels constructs its object. Neither reuses any number that it worked out before. statsmodels is asked for
+nothing that is not needed, takes its covariances to have settled at a change of 1e-14 in place of its stricter default,
+and has the best of its filters for each row. It climbs once, from variances of 1, near the true 0.5 and 1; bayesrun
+climbs from at least three places, and to several more digits. The largest row takes statsmodels about 7 GB.
+"""
+
+from __future__ import annotations
+
+import argparse
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.signal import lfilter
+from statsmodels.tsa.statespace.mlemodel import MLEModel
+
+import bayesrun
+
+TASKS = ("smoothing", "mle")
+SECONDS_PER_ENTRY, TOO_SLOW_TO_REPEAT = 0.7, 2.0
+VARIANCES = {"smoothing": "let q = 0.5\nlet r = 1", "mle": "prior q, r ~ Exponential(rate = 1)"}
+TOLERANCES = {"smoothing": 1e-5, "mle": 2e-3}
+LEVEL = """
+data y
+node x[1] ~ Normal(0, sd = 10)
+node x[t in 2..length(y)] ~ Normal(x[t - 1], var = q)
+likelihood y ~ Normal(x, var = r)
+"""
+VECTOR = """
+data y; data A; data C
+let D = size(A, 1)
+node x[1, *] ~ MultivariateNormal(zeros(D), cov = 100 * identity(D))
+node x[t in 2..length(y), *] ~ MultivariateNormal(A @ x[t - 1], cov = q * identity(D))
+likelihood y[t in 1..length(y)] ~ Normal(dot(C, x[t]), var = r)
+"""
+
+
+class Series(NamedTuple):
+    name: str
+    move: np.ndarray
+    read: np.ndarray
+    y: np.ndarray
+
+
+def simulate(steps: int, size: int, gaps: float = 0) -> Series:
+    rng = np.random.default_rng(0)
+    move = np.ones((1, 1)) if size == 1 else 0.9 * np.linalg.qr(rng.normal(size=(size, size)))[0]
+    read = np.ones(1) if size == 1 else rng.normal(size=size) / size**0.5
+    roots, axes = np.linalg.eig(move)
+    shocks = np.linalg.solve(axes, rng.normal(0, 0.5**0.5, (size, steps)))
+    y = (read @ axes @ [lfilter([1], [1, -root], own) for root, own in zip(roots, shocks, strict=True)]).real
+    y = np.where(rng.random(steps) < gaps, np.nan, y + rng.normal(size=steps))
+    name = ("local level" if size == 1 else f"{size} dimensions") + (f", {gaps:.0%} gaps" if gaps else "")
+    return Series(name, move, read, y)
+
+
+class Ours:
+    def __init__(self, series: Series, task: str) -> None:
+        self.task, level = task, len(series.move) == 1
+        data = {"y": series.y} if level else {"y": series.y, "A": series.move, "C": series.read}
+        self.model = bayesrun.loads((LEVEL if level else VECTOR) + VARIANCES[task], data)
+
+    def answer(self, y: np.ndarray | None = None) -> Any:
+        model = self.model if y is None else self.model.with_data(y=y)
+        if self.task == "mle":
+            return list(model.query("mle()").value.values())
+        return model.query("E(x)").to_numpy(), model.query("Var(x)").to_numpy()
+
+
+class Theirs(MLEModel):
+    start_params = np.ones(2)
+
+    def __init__(self, series: Series, task: str, univariate: bool) -> None:
+        self.task, self.identity = task, np.eye(len(series.move))
+        super().__init__(series.y.copy(), k_states=len(series.move), tolerance=1e-14)
+        self["design"], self["transition"], self["selection"] = series.read[None], series.move, self.identity
+        self.initialize_known(np.zeros(self.k_states), 100 * self.identity)
+        self.ssm.filter_univariate = univariate
+
+    def transform_params(self, free: Any) -> Any:
+        return free**2
+
+    def untransform_params(self, variances: Any) -> Any:
+        return variances**0.5
+
+    def update(self, params: Any, **options: Any) -> None:
+        q, r = super().update(params, **options)
+        self["state_cov"], self["obs_cov"] = q * self.identity, [[r]]
+
+    def answer(self, y: np.ndarray | None = None) -> Any:
+        if y is not None:
+            for own in (self.ssm.endog, *(arrays["obs"] for arrays in self.ssm._representations.values())):
+                own[:] = y
+        if self.task == "mle":
+            return self.fit(disp=False, return_params=True, low_memory=True)
+        self.update([0.5, 1.0])
+        found = self.ssm.smooth(smoother_output=3)  # the states and their covariances only
+        return found.smoothed_state.T, np.diagonal(found.smoothed_state_cov)
+
+
+def best_time(run: Callable[[], Any], clock: Callable[[], float]) -> tuple[float, Any]:
+    times: list[float] = []
+    while len(times) < 2 and sum(times) < TOO_SLOW_TO_REPEAT or (sum(times) < SECONDS_PER_ENTRY and len(times) < 30):
+        answer, start = None, clock()
+        answer = run()
+        times.append(clock() - start)
+    return min(times), answer
+
+
+def measure(make: Callable[[Series], Any], series: Series, clock: Callable[[], float]) -> tuple[float, float, Any]:
+    """The times when loaded and from scratch, and the answer. The loaded model first had the series backwards."""
+    made: list[Any] = []
+
+    def from_scratch() -> None:
+        made.clear()
+        made.append(make(series._replace(y=other)))
+        made[0].answer()
+
+    other, present = series.y.copy(), ~np.isnan(series.y)
+    other[present] = other[present][::-1]
+    scratch, _ = best_time(from_scratch, clock)
+    loaded, answer = best_time(partial(made[0].answer, series.y), clock)
+    return loaded, scratch, [np.array(part) for part in answer]
+
+
+def rows(long: int) -> Iterator[tuple[int, int, float]]:
+    yield from (
+        (1000, 1, 0),
+        (1000, 10, 0),
+        (1000, 40, 0),
+        (1000, 1, 0.1),
+        (1000, 10, 0.1),
+        (long, 1, 0),
+        (long, 10, 0),
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--long", type=int, default=1_000_000)
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
+    parser.add_argument("--models", nargs="+", default=[""], help="only those whose names have one of these words")
+    parser.add_argument("--processor-time", action="store_true", help="for a machine that is busy")
+    options = parser.parse_args()
+    clock = time.process_time if options.processor_time else time.perf_counter
+    warnings.simplefilter("ignore")
+    for task in options.tasks:  # so that the kernels are loaded, as in any process that goes on working
+        Ours(simulate(50_000, 2), task).answer()
+    print("bayesrun / statsmodels in milliseconds, and **how many times faster**.\n")
+    print("| task | model | steps | loaded | from scratch |\n| --- | --- | ---: | ---: | ---: |")
+    for task in options.tasks:
+        for row in rows(options.long):
+            series = simulate(*row)
+            if not any(word in series.name for word in options.models):
+                continue
+            *ours, answer = measure(partial(Ours, task=task), series, clock)
+            # The filter for single observations never takes covariances to have settled, so it loses on long series.
+            filters = (False, True) if len(series.y) <= 1000 else (False,)
+            peers = [measure(partial(Theirs, task=task, univariate=own), series, clock) for own in filters]
+            for found, expected in zip(answer, peers[0][2], strict=True):
+                if not (gap := np.abs(found.reshape(expected.shape) - expected).max()) <= TOLERANCES[task]:
+                    raise SystemExit(f"{task}, {series.name}: the answers differ by {gap:g}")
+            pairs = [(own, min(peer[at] for peer in peers)) for at, own in enumerate(ours)]
+            figures = " | ".join(f"{1e3 * a:,.2f} / {1e3 * b:,.2f} = **{b / a:.1f}**" for a, b in pairs)
+            print(f"| {task} | {series.name} | {len(series.y):,} | {figures} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
