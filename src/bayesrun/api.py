@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +24,6 @@ from bayesrun.queries.statement import Query, names_used, with_options
 
 if TYPE_CHECKING:
     from bayesrun.model.rebinding import Rebinding
-    from bayesrun.native.tiering import Tiering
     from bayesrun.planner.planner import Planner
 
 
@@ -83,10 +82,7 @@ class Model:
         """Answer one query. `given` maps variables to their states or values; None and NaN are not observed."""
         owner, planner = self._answering(text)
         conditions = conditions_from(owner._evaluator.model, given) if given is not None else NO_CONDITIONS
-        answer = owner._evaluator.answer(owner._query(text), self._with(options), conditions, planner=planner)
-        if answer.method in ("elimination", "junction_tree"):
-            _tiering().anticipate(0.1)  # a program that has asked once is likely to ask again
-        return answer
+        return owner._evaluator.answer_one_of_many(owner._query(text), self._with(options), conditions, planner)
 
     def run(self, **options: Any) -> Answers:
         """Answer the model's own queries."""
@@ -222,13 +218,6 @@ def _names_used(text: str) -> frozenset[str] | None:
     from bayesrun.syntax.parser import parse_query
 
     return names_used(parse_query(text, "<query>"))
-
-
-@cache
-def _tiering() -> Tiering:
-    from bayesrun.native.tiering import tiering
-
-    return tiering
 
 
 def _converted(data: Mapping[str, Any] | None) -> dict[str, DataValue]:

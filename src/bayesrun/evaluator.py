@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +30,7 @@ from bayesrun.syntax import nodes as ast
 
 if TYPE_CHECKING:
     from bayesrun.model.rebinding import Rebinding
+    from bayesrun.native.tiering import Tiering
 
 _EVERYTHING = Span(Source("<query>", "posterior()"), 0, 11)
 
@@ -143,6 +144,15 @@ class Evaluator:
             raise
         return Answer(query.node, result, trace, (query, context))
 
+    def answer_one_of_many(
+        self, query: Query, settings: Settings, given: Conditions, planner: Planner | None = None
+    ) -> Answer:
+        """For a program, which having asked once is likely to ask again: a network's kernels are then worth loading."""
+        answer = self.answer(query, settings, given, planner=planner)
+        if answer.method in ("elimination", "junction_tree"):
+            _tiering().anticipate(0.1)
+        return answer
+
     def save(self, path: str | os.PathLike[str]) -> None:
         from bayesrun.formats.disk import extension
         from bayesrun.formats.networks import write_network
@@ -158,3 +168,10 @@ class Evaluator:
         from bayesrun.queries.exports import as_draws
 
         write_draws(as_draws(Context(self.planner, settings)), os.fspath(path))
+
+
+@cache
+def _tiering() -> Tiering:
+    from bayesrun.native.tiering import tiering
+
+    return tiering

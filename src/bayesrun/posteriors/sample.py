@@ -92,6 +92,10 @@ class Sample:
         return terms.mean(0) if self.weights is None else self.weights @ terms
 
     def mean(self) -> tuple[Floats, Floats]:
+        return self._mean
+
+    @cached_property
+    def _mean(self) -> tuple[Floats, Floats]:
         with np.errstate(all="ignore"):
             mean = np.where(self.constant, self.flat[0], self._average(self.flat))
             if self.markov:

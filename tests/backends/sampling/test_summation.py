@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from problems import Lowered
 from scipy.special import logsumexp
 
+import bayesrun
 from bayesrun.algebra.build import log, total
 from bayesrun.algebra.evaluate import evaluate
 from bayesrun.algebra.graph import Array
@@ -143,3 +144,15 @@ def test_a_plate_that_is_coupled_is_declined_at_its_line():
     with pytest.raises(Declined, match="`z`") as caught:
         Space(Lowered(text).problem, "declared")
     assert caught.value.line == 4
+
+
+def test_the_chances_of_many_labels_at_once():
+    y = np.linspace(-3, 3, 300)
+    text = """data y; prior w ~ Beta(2, 2); node z[i in 1..300] ~ Bernoulli(w)
+        likelihood y ~ Normal(if z then 1 else -1, sd = 1)"""
+    w = np.linspace(0, 1, 401)[1:-1, None]
+    ones, zeros = w * np.exp(y), (1 - w) * np.exp(-y)
+    weights = np.exp(np.log(ones + zeros).sum(axis=1) + np.log(w * (1 - w))[:, 0])
+    answer = bayesrun.loads(text, {"y": y}).query("P(z == 1)", method="nuts")
+    assert max(answer.mcse) <= 0.005
+    assert np.all(np.abs(answer.value - weights @ (ones / (ones + zeros)) / weights.sum()) < 5 * np.array(answer.mcse))

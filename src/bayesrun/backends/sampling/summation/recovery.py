@@ -13,7 +13,8 @@ from bayesrun.backends.sampling.summation.elimination import Step
 from bayesrun.backends.sampling.summation.factors import Slot
 from bayesrun.distributions.categorical import pick
 
-_NUMBERS_AT_ONCE = 1 << 22
+# Few enough to stay in the processor's cache, unless each pass has a chain's long loop in Python to pay for.
+_NUMBERS_AT_ONCE, _NUMBERS_IN_CHAINS = 1 << 18, 1 << 22
 
 
 def recover(
@@ -21,14 +22,19 @@ def recover(
 ) -> dict[Variable, Floats]:
     """One draw for each of `count` rows of `values`. With no generator, each unknown in turn takes its best state."""
     lows = {part.variable: part.low for step in steps for part in step.bucket.unknown.parts}
-    states: dict[Variable, Positions] = {variable: np.zeros((variable.size, count), np.intp) for variable in lows}
-    at_once = max(1, _NUMBERS_AT_ONCE // max(1, sum(step.bucket.cells for step in steps)))
+    found: dict[Variable, Floats] = {variable: np.empty((count, variable.size)) for variable in lows}
+    numbers = _NUMBERS_IN_CHAINS if any(step.bucket.before for step in steps) else _NUMBERS_AT_ONCE
+    at_once = max(1, numbers // max(1, sum(step.bucket.cells for step in steps)))
     for start in range(0, count, at_once):
         rows = slice(start, start + at_once)
         evaluator = Evaluator({variable: each[rows] for variable, each in values.items()})
+        size = min(at_once, count - start)
+        states: dict[Variable, Positions] = {variable: np.zeros((variable.size, size), np.intp) for variable in lows}
         for step in reversed(steps):
-            _choose(step, evaluator, {variable: each[:, rows] for variable, each in states.items()}, rng)
-    return {variable: np.add(states[variable].T, low, dtype=np.float64) for variable, low in lows.items()}
+            _choose(step, evaluator, states, rng)
+        for variable, low in lows.items():
+            np.add(states[variable].T, low, out=found[variable][rows])
+    return found
 
 
 def _choose(
@@ -56,7 +62,8 @@ def _choose(
             logs[:, bucket.links[members]] += message.swapaxes(0, 1)[..., None, :]
     for members in levels:
         index = (members[:, None], *(given(slot, members) for slot in bucket.before), draws)
-        own = logs.reshape(len(logs), -1).take(np.ravel_multi_index(index, logs.shape[1:]), axis=1)
+        flat = logs.reshape(len(logs), -1)
+        own = flat.take(np.ravel_multi_index(index, logs.shape[1:]), axis=1) if bucket.before else logs
         weights = np.moveaxis(np.exp(own - own.max(axis=0)), 0, -1)
         chosen = weights.argmax(axis=-1) if rng is None else pick(rng, weights.shape[:-1], weights)
         for part in parts[:0:-1]:  # np.unravel_index is wrong for a long array of one column in NumPy 2.4
