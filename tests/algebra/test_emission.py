@@ -247,6 +247,14 @@ def test_recurrences_with_any_lags_in_a_regular_or_irregular_order(seed, count, 
     check(b.total(b.elements(series, [every := Axis(series.size)]) ** 2, every), [x], uniform(3))
 
 
+def test_a_long_recurrence_that_reads_one_element_twice():
+    (x, _, _), one, axis, series = vector(1), Axis(1), Axis(5000), Recurrence(5001)
+    step = b.take(series, b.counter(axis)) * b.take(x, 0) + b.apply("sin", b.take(series, b.counter(axis))) / 3 + 1
+    pieces = [Piece(one, np.array([0]), b.ONE), Piece(axis, np.arange(1, 5001), step)]
+    series.close(pieces, np.array([(0, 0), *((1, i) for i in range(5000))]))
+    check(b.take(series, 5000), [x], [0.4])
+
+
 def test_an_infinite_slope_in_an_unused_part_of_a_recurrence_leaves_no_trace():
     (x, _, _), one, axis, series = vector(1), Axis(1), Axis(5), Recurrence(6)
     step = b.take(series, b.counter(axis)) * Constant([2, 3, np.inf, 1, 1], (axis,))

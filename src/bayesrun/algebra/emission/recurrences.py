@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import reduce as fold
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from bayesrun.algebra.derivatives import Adjoint, in_order
 from bayesrun.algebra.emission.body import Body, Shared, inside
 from bayesrun.algebra.emission.elementary import INLINE
 from bayesrun.algebra.emission.instructions import Lanes
-from bayesrun.algebra.graph import Constant, Expr, Piece, Positions, Recurrence, Reduce, Take, walk
+from bayesrun.algebra.graph import Apply, Constant, Expr, Piece, Positions, Recurrence, Reduce, Take, walk
 
 
 class Reducer(NamedTuple):
@@ -35,7 +36,7 @@ class Run(NamedTuple):
 def run_forwards(recurrence: Recurrence, shared: Shared) -> None:
     """The latest few elements stay in registers."""
     one, lags = Lanes(shared.function, 1), _lags(recurrence)
-    recent = _registers(lags, one)
+    recent = _registers(_longest(lags), one)
     for piece, body in _steps(recurrence, recurrence.schedule, shared):
         axis, positions, expr = recurrence.pieces[piece]
         values = [one.load(cell) for cell in recent]
@@ -47,27 +48,37 @@ def run_forwards(recurrence: Recurrence, shared: Shared) -> None:
 
 
 def run_backwards(adjoint: Adjoint, recurrence: Recurrence, shared: Shared) -> None:
-    """The adjoints of the next few elements are added up in registers."""
+    """The adjoints of the next few elements are added up in registers.
+
+    The share from the element just done is added last, so that one instruction a step is all that has to wait.
+    """
     f, one, lags = shared.function, Lanes(shared.function, 1), _lags(recurrence)
-    coming = _registers(lags, one)
+    coming, (latest, latest_slope) = _registers(_longest(lags), one), _registers(2, one)
+
+    def add_share(cell: str, before: str, own: str, slope: str) -> None:
+        one.store(after := one.fused(own, slope, before), cell)
+        with f.seldom(one.test("uno", after, 0)):
+            one.store(one.add(before, INLINE["weigh"](one, own, slope)), cell)
+
     for piece, body in _steps(recurrence, recurrence.schedule[::-1], shared):
         axis, positions, _ = recurrence.pieces[piece]
         handed, *later = [one.load(cell) for cell in coming]
-        own = one.add(body.read(adjoint, Constant(positions, (axis,))), handed)
-        body.write(adjoint, Constant(positions, (axis,)), own)
+        before = one.add(body.read(adjoint, Constant(positions, (axis,))), handed)
+        add_share(latest, before, one.load(latest), one.load(latest_slope))
+        body.write(adjoint, Constant(positions, (axis,)), own := one.load(latest))
         for each, cell in zip([*later, -0.0], coming, strict=True):
             one.store(each, cell)
         lag_at = {read.position: lag for read, lag in lags[piece].items()}
+        slopes = [body.value(link.value) for link in adjoint.links[piece] if lag_at.get(link.position) == 1]
+        one.store(own if slopes else 0, latest)
+        one.store(fold(one.add, slopes) if slopes else 0, latest_slope)
         for link in adjoint.links[piece]:
-            if lag := lag_at.get(link.position):
-                before, slope = one.load(cell := coming[lag - 1]), body.value(link.value)
-                one.store(after := one.fused(own, slope, before), cell)
-                with f.seldom(one.test("uno", after, 0)):
-                    one.store(one.add(before, INLINE["weigh"](one, own, slope)), cell)
-                continue
-            with shared.loops([other for other in link.position.axes if other is not axis]) as indices:
-                inner = Body(shared, {**body.indices, **indices})
-                inner.add(adjoint, link.position, INLINE["weigh"](one, own, inner.value(link.value)))
+            if (lag := lag_at.get(link.position, 0)) > 1:
+                add_share(coming[lag - 1], one.load(coming[lag - 1]), own, body.value(link.value))
+            elif not lag:
+                with shared.loops([other for other in link.position.axes if other is not axis]) as indices:
+                    inner = Body(shared, {**body.indices, **indices})
+                    inner.add(adjoint, link.position, INLINE["weigh"](one, own, inner.value(link.value)))
 
 
 def _lags(recurrence: Recurrence) -> list[dict[Take, int]]:
@@ -94,8 +105,12 @@ def _lags(recurrence: Recurrence) -> list[dict[Take, int]]:
     ]
 
 
-def _registers(lags: list[dict[Take, int]], one: Lanes) -> list[str]:
-    cells = [one.function.local("double") for _ in range(max(max(own.values(), default=1) for own in lags))]
+def _longest(lags: list[dict[Take, int]]) -> int:
+    return max((lag for own in lags for lag in own.values()), default=1)
+
+
+def _registers(count: int, one: Lanes) -> list[str]:
+    cells = [one.function.local("double") for _ in range(count)]
     for cell in cells:
         one.store(0, cell)
     return cells
@@ -171,6 +186,17 @@ def _step(root: Expr, recurrence: Recurrence, body: Body) -> str:
                 term = _step(node.body, recurrence, inner)
                 v.store(INLINE[operation](v, v.load(cell), term), cell)
             body.values[node] = v.load(cell)
+        elif pending(node) and (parts := _product_and_rest(node, recurrence)):
+            body.values[node] = v.fused(*map(body.value, parts))
         elif pending(node):
             body.compute(node)
     return body.value(root)
+
+
+def _product_and_rest(node: Expr, recurrence: Recurrence) -> tuple[Expr, ...]:
+    """The x, y and z of a sum x * y + z, which then takes the time of one operation, or nothing."""
+    if isinstance(node, Apply) and node.operation == "add":
+        for product, rest in node.children[::-1], node.children:
+            if isinstance(product, Apply) and product.operation == "mul" and recurrence in product.sources:
+                return *product.children, rest
+    return ()
