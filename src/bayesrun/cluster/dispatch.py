@@ -15,6 +15,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from hashlib import sha256
+from importlib import import_module
 from itertools import islice
 from typing import Any
 
@@ -33,10 +34,9 @@ def _remote() -> tuple[Callable[..., Any], ...]:
 
     def installed() -> str:
         try:
-            import bayesrun
+            return f"bayesrun {import_module('bayesrun').__version__}"
         except ImportError:
             return "no bayesrun"
-        return f"bayesrun {bayesrun.__version__}"
 
     def perform(wanted: str, order: bytes) -> bytes | str:
         if installed() != wanted:
@@ -129,7 +129,7 @@ class Cluster:
                 if reply.outcome == "raised":
                     raise reply.value
                 job.pending.popleft()
-                counted += reply.count
+                counted += reply.done
                 if report:
                     report(counted)
                 yield reply.value

@@ -21,11 +21,11 @@ _LOOPBACK: dict[str, Any] = {"host": "127.0.0.1", "dashboard_address": "127.0.0.
 
 class LocalCluster:
     def __init__(self, count: int) -> None:
-        self._scheduler: Any = distributed.LocalCluster(  # type: ignore[no-untyped-call]
+        own: Any = distributed.LocalCluster(  # type: ignore[no-untyped-call]
             n_workers=0, silence_logs=logging.CRITICAL, scheduler_kwargs={"dashboard": False}, **_LOOPBACK
         )
-        self._scheduler.loop.add_callback(self._scheduler.scheduler.http_server.stop)
-        self.address: str = self._scheduler.scheduler_address
+        own.loop.add_callback(own.scheduler.http_server.stop)
+        self._scheduler, self.address = own, str(own.scheduler_address)
         self._folder = tempfile.TemporaryDirectory(prefix="bayesrun-", ignore_cleanup_errors=True)
         self._workers = [self._start() for _ in range(count)]
         atexit.register(self.close)

@@ -36,7 +36,7 @@ class Order(NamedTuple):
 class Reply(NamedTuple):
     outcome: Literal["done", "raised", "lacking"]
     value: Any = None
-    count: int = 0
+    done: int = 0
 
 
 def perform(order: Order) -> Reply:

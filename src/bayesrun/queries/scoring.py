@@ -76,7 +76,7 @@ class _Section(NamedTuple):
 
 def _score(scorer: _Scorer, section: _Section, watch: Watch) -> tuple[Any, np.ndarray]:
     """What the sink packs, or else the answers, and which rows are impossible."""
-    failed: list[np.ndarray] = []
+    failed: list[Any] = []
     kind = np.int32 if all(scorer.states.values()) else np.float64
 
     def batches() -> Iterator[tuple[DataTable, Floats]]:
