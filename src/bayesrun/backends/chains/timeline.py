@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from bayesrun.backends.chains.links import Clock, Links, Numbering
+from bayesrun.backends.chains.repeats import Repeats, Stages
 from bayesrun.errors import Declined
 from bayesrun.model.laws import Law
 from bayesrun.native.kernels import Bytes, Ints, Ints32, helper, kernel, part
@@ -60,15 +61,32 @@ class Timeline:
         widest: int,
         apart: bool = False,
     ) -> None:
-        counts = [len(term.reads) for term in links]
-        widths = np.array([(term.reads.shape[1], term.defines.shape[1]) for term in links])
-        sizes = widths.sum(axis=1) * counts
-        if sizes.sum() + numbering.size >= _NEVER:
-            raise Declined("it has too many elements")
-        self.terms = np.column_stack([np.cumsum(counts) - counts, np.cumsum(sizes) - sizes, widths]).ravel()
-        kinds = np.repeat(np.arange(len(links), dtype=np.int32), counts)
-        ids, owners = np.empty(sizes.sum(), np.int32), np.full(numbering.size + 1, -1, np.int32)
-        for (first, base, _, _), term, size in zip(self.terms.reshape(-1, TERM).tolist(), links, sizes, strict=True):
+        self.terms = _terms(links, numbering)
+
+        def arrange(some: Sequence[Links]) -> tuple[Stages, Ints]:
+            stages = self._arrange(some, laws, numbering, clock, batch, widest, apart)
+            return stages, self.field(ROWS)[stages.patterns]
+
+        repeats = None if clock else Repeats.of(links, numbering)
+        stages = (repeats and repeats.stages(arrange)) or self._arrange(
+            links, laws, numbering, clock, batch, widest, apart
+        )
+        self.order, self.patterns, self.parts, self.seen, self.places = stages
+
+    def _arrange(
+        self,
+        links: Sequence[Links],
+        laws: Sequence[Law | None],
+        numbering: Numbering,
+        clock: Clock | None,
+        batch: int,
+        widest: int,
+        apart: bool,
+    ) -> Stages:
+        terms, sizes = _terms(links, numbering), [term.reads.size + term.defines.size for term in links]
+        kinds = np.repeat(np.arange(len(links), dtype=np.int32), [len(term.reads) for term in links])
+        ids, owners = np.empty(sum(sizes), np.int32), np.full(numbering.size + 1, -1, np.int32)
+        for (first, base, _, _), term, size in zip(terms.reshape(-1, TERM).tolist(), links, sizes, strict=True):
             np.concatenate(term, axis=1, out=ids[base : base + size].reshape(len(term.reads), -1))
             owners[term.defines] = np.arange(first, first + len(term.defines), dtype=np.int32)[:, None]
         held = np.zeros(numbering.size, np.uint8)
@@ -79,15 +97,15 @@ class Timeline:
             times = _earliest(links, laws)
             own = slice(start := numbering.starts[clock.variable], start + clock.variable.size)
             held[own] = 1
-            _set_times(times, laws, self.terms[FIRST::TERM].tolist(), clock, owners[own])
-        graph = self.terms, kinds, ids, owners
-        self.order, breaks = _in_order(graph, shared, times, clock is not None)
+            _set_times(times, laws, terms[FIRST::TERM].tolist(), clock, owners[own])
+        graph = terms, kinds, ids, owners
+        order, breaks = _in_order(graph, shared, times, clock is not None)
         del times
-        self._divide(graph, breaks, held, batch, widest)
+        return self._divide(graph, order, breaks, held, batch, widest)
 
-    def _divide(self, graph: Graph, breaks: Bytes, held: Bytes, batch: int, widest: int) -> None:
+    def _divide(self, graph: Graph, order: Ints32, breaks: Bytes, held: Bytes, batch: int, widest: int) -> Stages:
         _, kinds, ids, _ = graph
-        self.seen, self.places, last = (np.zeros(len(held), np.int32) for _ in range(3))
+        seen, places, last = (np.zeros(len(held), np.int32) for _ in range(3))
         patterns, parts = (np.empty(len(kinds) + 1, np.int32) for _ in range(2))
         room, count = 1 << 10, _FULL
         while count == _FULL:
@@ -95,12 +113,13 @@ class Timeline:
             self.pool, table = np.zeros(room, np.int32), np.full(room // 2, -1, np.int32)
             starts, front = np.full(room // HEADER + 1, -1, np.int32), np.empty(room, np.int32)
             work = last, np.empty(len(held), np.int32), front, table
-            found = self.pool, starts, patterns, parts, self.seen, self.places
+            found = self.pool, starts, patterns, parts, seen, places
             operations = 12 * len(ids) + 20 * len(kinds)
-            count = tiering.run(_stages, operations, *graph, self.order, breaks, held, *work, *found, batch, widest)
+            count = tiering.run(_stages, operations, *graph, order, breaks, held, *work, *found, batch, widest)
         if count == _TOO_WIDE:
             raise Declined(f"more than {widest:,} unknowns would have to be carried from one step to the next")
-        self.patterns, self.parts, self.starts = patterns[:count], parts[:count], starts[starts >= 0]
+        self.starts = starts[starts >= 0]
+        return Stages(order, patterns[:count], parts[:count], seen, places)
 
     def field(self, name: int) -> Ints:
         """One of the numbers in the header of each pattern."""
@@ -115,6 +134,15 @@ class Timeline:
             rows.append((numbers[at], numbers[at + 1 : end]))
             at = end
         return Pattern(numbers[HEADER : HEADER + numbers[CARRIED]], rows, numbers[len(numbers) - numbers[KEPT] :])
+
+
+def _terms(links: Sequence[Links], numbering: Numbering) -> Ints:
+    counts = np.array([len(term.reads) for term in links])
+    widths = np.array([(term.reads.shape[1], term.defines.shape[1]) for term in links])
+    sizes = widths.sum(axis=1) * counts
+    if sizes.sum() + numbering.size >= _NEVER:
+        raise Declined("it has too many elements")
+    return np.column_stack([np.cumsum(counts) - counts, np.cumsum(sizes) - sizes, widths]).ravel()
 
 
 def _shared(links: Sequence[Links], size: int) -> Bytes:
