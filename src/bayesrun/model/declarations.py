@@ -44,7 +44,7 @@ class Declarations:
     @property
     def title(self) -> str:
         """The name of the file that it came from, or of the network."""
-        return self.span.source.name if self.span else next((own.name for own in self.networks), "") or "Model"
+        return self.span.source.name if self.span else next((own.name for own in self.networks), "")
 
     def file(self, name: str, path: str) -> DataValue:
         """The file that `data name = "path"` names."""

@@ -49,7 +49,7 @@ def _table(grid: Grid, rows: range, bars: bool) -> str:
 
 def _folded(start: str, whole: str, summary: str) -> str:
     """The style sheet hides the start once the whole is open."""
-    return f"<div class=folded><details><summary>{summary}</summary>{whole}</details>{start}</div>"
+    return f"<div class=folded><details><summary><span>show </span>{summary}</summary>{whole}</details>{start}</div>"
 
 
 def block_html(block: Block, bars: bool = True) -> str:
@@ -57,14 +57,14 @@ def block_html(block: Block, bars: bool = True) -> str:
         rows = range(block.header, len(block.rows))
         if len(rows) <= _LONG:
             return _table(block, rows, bars)
-        return _folded(_table(block, rows[:_SHORT], True), _table(block, rows, True), f"all {len(rows):,} rows")
+        return _folded(_table(block, rows[:_SHORT], True), _table(block, rows, True), f"{len(rows):,} rows")
     if isinstance(block, Words):
         if block.separator == " ":
             return f"<p>{prose(' '.join(block.words))}</p>"
         start, whole = (
             f"<p>{text(block.separator.join(words))}</p>" for words in ([*block.words[:_LONG], "…"], block.words)
         )
-        return whole if len(block.words) <= _FEW_WORDS else _folded(start, whole, f"all {len(block.words):,}")
+        return whole if len(block.words) <= _FEW_WORDS else _folded(start, whole, f"{len(block.words):,} entries")
     pieces = "".join(
         f"</span> <span><span class=quiet>{text(own.strip())}</span> " if style == QUIET else text(own.strip())
         for own, style in block
@@ -83,11 +83,11 @@ def card(heading: str, tag: str, kind: str, body: str) -> str:
 
 
 def answer_html(answer: Answer, most: int, written_to: str | None = None, pictures: str = "", more: str = "") -> str:
-    """With no more than `most` entries. Pictures take the place of the bars in its tables."""
-    parts = [block_html(block, not pictures) for block in blocks(answer, written_to, most, most)]
+    """Of an array with more than `most` entries, only the start. Pictures take the place of the bars in its tables."""
+    parts = [block_html(block, not pictures) for block in blocks(answer, written_to, most, most // 10)]
     figures = "".join(parts)
     if len(parts) > _LONG:
-        figures = _folded(f"<div>{''.join(parts[:_SHORT])}</div>", figures, f"all {len(parts):,} lines")
+        figures = _folded(f"<div>{''.join(parts[:_SHORT])}</div>", figures, f"{len(parts):,} lines")
     single = answer.result.kind in ("numbers", "plain") and len(re.sub("<.*?>", "", figures)) < 44
     body = f'<div class="figures{" single" * single}">{figures}{notes_html(answer.notes)}</div>'
     kind = "exact" if answer.exact else "inexact"

@@ -64,7 +64,7 @@ class Page:
         if extension(Path(path)) not in (".html", ".htm", ""):  # or a slip could replace a model or its data
             raise DataError(f"a report is an HTML page, so it cannot be called `{path}`", hint="end its name in .html")
         self._path, self._settings, self._given, self._supplied = path, settings, given, supplied or {}
-        self._files = [{"-": "Model", "<text>": "Model"}.get(file, Path(file).name) for file in files]
+        self._files = ["Report" if file in ("-", "<text>", "") else Path(file).name for file in files]
         self.models: list[Evaluator] = []
         self._entries: list[tuple[Answer, str | None] | _Failure] = []
         self._charts = itertools.count(1)

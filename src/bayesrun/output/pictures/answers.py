@@ -19,17 +19,17 @@ from bayesrun.model.conditions import plain_element
 from bayesrun.model.prediction import mentions
 from bayesrun.model.values import as_text
 from bayesrun.model.variables import ElementNames, reading
-from bayesrun.output.bodies import table_cells
 from bayesrun.output.numbers import probability
 from bayesrun.output.pictures.arrays import MOST_ROWS, Family, extremes, families, matrix_picture, spread_picture
 from bayesrun.output.pictures.charts import Band, Bars, Forest, Shares, Spread, Track
-from bayesrun.output.pictures.densities import number_density, summary_density
+from bayesrun.output.pictures.densities import lone_density, number_density, summary_density
 from bayesrun.output.pictures.diagram import timely
 from bayesrun.output.pictures.inquiry import Inquiry, looking, without_prior
 from bayesrun.output.pictures.predictions import readings
 from bayesrun.output.pictures.records import policy_pictures, ranked_picture, record_pictures
 from bayesrun.output.pictures.style import SERIES, Picture
-from bayesrun.posteriors.base import Form, Posterior
+from bayesrun.output.pictures.tables import table_picture
+from bayesrun.posteriors.base import Form, Marginal, Posterior
 from bayesrun.queries.answer import Answer
 from bayesrun.queries.packed import Assignment, Summaries, Tables, unpacked
 from bayesrun.queries.question import numbers_of
@@ -70,12 +70,12 @@ class _Chooser:
         return names
 
     def summary(self) -> Iterator[Picture]:
+        found, summary = Picture(None), self.result.numbers
         if self.inquiry and self.inquiry.subjects and self.function != "filter":
-            name, value, _ = self.inquiry.subjects[0]
-            yield (found := summary_density(self.inquiry, name, value, self.result.value))
-            if found.chart:
-                return
-        yield Picture(Forest("", [self.answer.query], _spread(self.result.numbers[None])))
+            found = summary_density(self.inquiry, *self.inquiry.subjects[0][:2], summary)
+        elif isinstance(self.result.detail, Marginal):
+            found = lone_density(self.answer.query, self.result.detail, summary)
+        yield found if found.chart else Picture(Forest("", [self.answer.query], _spread(summary[None])))
 
     def numbers(self) -> Iterator[Picture]:
         values, name = self.result.numbers, self.answer.query
@@ -116,30 +116,9 @@ class _Chooser:
             yield picture
 
     def table(self) -> Iterator[Picture]:
-        (names, outer), value = self.result.detail, self.result.value
-        cells = list(table_cells(value, self.result.mcse))
-        chances = numbers_of([chance for _, chance, _ in cells])
-        if len(cells) > MOST_ROWS and len(names) == 2:
-            columns = list(next(iter(value.values())))
-            yield matrix_picture(self.answer.query, list(value), columns, chances.reshape(len(value), -1))._replace(
-                caption=f"The rows are the states of `{names[0]}`, and the columns those of `{names[1]}`."
-            )
-            return
-        shown = np.sort(np.argsort(-chances, kind="stable")[:MOST_ROWS]).tolist()
-        before = None if outer or self.function == "filter" else self._before(len(cells))
-        labels = [
-            ", ".join(cells[at][0][outer:]) + " | " * bool(outer) + ", ".join(cells[at][0][:outer]) for at in shown
-        ]
-        heading = ", ".join(names[outer:]) + " | " * bool(outer) + ", ".join(names[:outer])
-        bars = Bars(
-            f"P({heading})" if outer < len(names) else self.answer.query,
-            [label.removeprefix(" | ") for label in labels],
-            chances[shown],
-            [probability(*cells[at][1:]) for at in shown],
-            None if before is None else before[shown],
-            whole=1 if len(cells) <= 6 else None,
-        )
-        yield Picture(bars, f"The likeliest {len(shown)} of {len(cells):,} entries." * (len(shown) < len(cells)))
+        names, outer = self.result.detail
+        before = None if outer or self.function == "filter" else self._before(self.result.numbers.size)
+        yield table_picture(self.answer, names, outer, before)
 
     def _before(self, count: int) -> Floats | None:
         """The same probabilities with no evidence, if that is another answer and can be had."""
@@ -199,8 +178,7 @@ class _Chooser:
         elif inquiry and self.function != "filter" and len(singles) <= _MOST_DENSITIES:
             for family in singles:
                 if (value := inquiry.single(family.name)) is not None:
-                    _, _, median, *interval = rows[family.places[0]]
-                    found = summary_density(inquiry, family.name, value, {"median": median, "interval": interval})
+                    found = summary_density(inquiry, family.name, value, rows[family.places[0]])
                     if found.chart:
                         singles = [other for other in singles if other is not family]
                         yield found

@@ -49,7 +49,6 @@ class Density(NamedTuple):
     prior: Outline | None = None
     region: Region | None = None
     mark: tuple[float, str] | None = None
-    data: Floats | None = None
 
     @property
     def size(self) -> tuple[float, float]:
@@ -60,7 +59,7 @@ class Density(NamedTuple):
         x, y, top = shape.points, shape.heights, shape.heights.max()
         if shape.atoms:
             inside = (x >= region.low) & (x <= region.high) if region else np.ones(len(x), bool)
-            ax.bar(x, y, 0.8, color="white", edgecolor=BLUE, linewidth=0.8, label=self.label)
+            ax.bar(x, y, 0.8, color="white" if region else BLUE, edgecolor=BLUE, linewidth=0.8, label=self.label)
             if region and inside.any():
                 ax.bar(x[inside], y[inside], 0.8, color=PALE, edgecolor=BLUE, linewidth=0.8, label=region.label)
         else:
@@ -70,14 +69,12 @@ class Density(NamedTuple):
                 within = np.array([low, *x[(x > low) & (x < high)], high])
                 ax.fill_between(within, np.interp(within, x, y), color=PALE, linewidth=0, label=region.label)
         if prior is not None:
-            marker = "o" if prior.atoms else ""
+            marker = "o" if prior.atoms and len(x) <= _FEW_POINTS else ""
             ax.plot(*prior[2:4], marker + "--", color=GREY, linewidth=1.2, markersize=3, label="prior", zorder=2.5)
             top = max(top, min(prior.heights.max(), 2.5 * top))
         if self.mark:
             at, label = self.mark
             ax.plot([at, at], [0, max(np.interp(at, x, y), top / 8)], color=ORANGE, linewidth=1.4, label=label)
-        if self.data is not None:
-            ax.plot(self.data, np.full(len(self.data), top / 25), "|", color=INK, markersize=9, label="data", zorder=4)
         ax.set_ylim(0, 1.06 * top or 1)
         ax.margins(x=0.02)
         if not shape.atoms:
@@ -143,6 +140,11 @@ def _starts(count: int) -> np.ndarray:
     return np.arange(0, count, -(-count // _MOST_POINTS))
 
 
+def _envelope(values: Floats) -> tuple[Floats, Floats]:
+    starts = _starts(len(values))
+    return np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
+
+
 def _width_along(steps: Floats) -> float:
     return 2 * WIDTH if len(steps) > 100 else WIDTH
 
@@ -174,8 +176,10 @@ class Band(NamedTuple):
             style, width = ("o-", 1.5) if few else ("-", 1.0)
             ax.plot(x, _averaged(spread.centre), style, color=BLUE, linewidth=width, markersize=3, label=label)
         if spread.has_interval:
-            low, high = np.fmin.reduceat(spread.low, starts), np.fmax.reduceat(spread.high, starts)
+            low, high = _envelope(spread.low)[0], _envelope(spread.high)[1]
             ax.fill_between(x, low, high, color=PALE, alpha=0.85, linewidth=0, label=spread.interval)
+        elif len(starts) < len(self.x):
+            ax.fill_between(x, *_envelope(spread.centre), color=PALE, label="range of neighbouring values")
         if self.data is not None:
             size, layer = (4, 3) if len(x) <= 100 else (2, 0.9)
             seen = self.x[starts], self.data[starts]
@@ -233,6 +237,8 @@ class Track(NamedTuple):
         starts = _starts(len(self.x))
         style = "o-" if len(starts) <= _FEW_POINTS else "-"
         ax.step(self.x[starts], self.path[starts], style, where="mid", color=BLUE, linewidth=1.2, markersize=4)
+        if len(starts) < len(self.x):  # so that no brief visit to a state is lost
+            ax.vlines(self.x[starts], *_envelope(self.path), color=BLUE, linewidth=0.6)
         name_rows(ax, self.states)
         ax.invert_yaxis()
         numbered(ax, whole=True)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
 
 import numpy as np
 
 from bayesrun.algebra.graph import Array
+from bayesrun.algebra.operations import Floats
 from bayesrun.errors import BayesError
 from bayesrun.model.values import Value, numeric
 from bayesrun.output.numbers import number, probability
@@ -52,6 +53,7 @@ def density(
         if (shape := outline(marginal, low, high, _POINTS)) is None:
             return Picture(None, f"`{name}` has no spread to draw.")
         earlier = None if prior is None else outline(prior, low, high, _POINTS)
+        earlier = earlier if earlier and earlier.atoms == shape.atoms else None
         if earlier is not None and earlier.heights.max() < shape.heights.max() / 40:
             caption = "The prior is so much wider, or so far away, that it lies along the axis."
         chart = Density(name, shape, "prediction" if predicted else label, earlier, region, mark)
@@ -63,9 +65,21 @@ def density(
         return Picture(None, f"There is no picture of `{name}`: {reason(error)}.")
 
 
-def summary_density(inquiry: Inquiry, name: str, value: Value, summary: dict[str, Any]) -> Picture:
-    low, high = map(float, summary["interval"])
-    return density(inquiry, name, value, Region(low, high, "95% interval"), (float(summary["median"]), "median"))
+def _marks(summary: Floats) -> tuple[Region, tuple[float, str]]:
+    _, _, median, low, high = summary.tolist()
+    return Region(low, high, "95% interval"), (median, "median")
+
+
+def summary_density(inquiry: Inquiry, name: str, value: Value, summary: Floats) -> Picture:
+    return density(inquiry, name, value, *_marks(summary))
+
+
+def lone_density(name: str, marginal: Marginal, summary: Floats) -> Picture:
+    """Of a distribution that the answer holds, and that has no prior to stand beside."""
+    with suppress(BayesError):
+        if shape := outline(marginal, *bulk(marginal), _POINTS):
+            return Picture(Density(name, shape, "distribution", None, *_marks(summary)))
+    return Picture(None)
 
 
 def sketch(marginal: Marginal) -> Outline | None:
@@ -88,10 +102,10 @@ def number_density(inquiry: Inquiry, answer: Answer) -> Picture | None:
         return None
     if function in ("interval", "hdi"):
         kind = "interval" if function == "interval" else "HDI"
-        return density(inquiry, name, value, Region(found[0], found[1], f"{number(100 * at)}% {kind}"))
+        return density(inquiry, name, value, Region(found[0], found[1], f"{100 * at:g}% {kind}"))
     if function == "cdf":
         return density(inquiry, name, value, Region(-math.inf, at, f"probability {probability(float(found))}"))
-    marks = {"E": "mean", "mode": "mode", "quantile": f"{number(100 * at)}% quantile"}
+    marks = {"E": "mean", "mode": "mode", "quantile": f"{100 * at:g}% quantile"}
     if function in marks:
         return density(inquiry, name, value, mark=(float(found), marks[function]))
     return density(inquiry, name, value, mark=(at, f"at {number(at)}")) if function == "pdf" else None

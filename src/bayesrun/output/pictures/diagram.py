@@ -19,11 +19,12 @@ from bayesrun.model.variables import RandomVariable
 from bayesrun.output.numbers import number
 from bayesrun.output.pictures.densities import sketch
 from bayesrun.output.pictures.graph import Link, Node
-from bayesrun.output.pictures.inquiry import looking, reason, roughly
+from bayesrun.output.pictures.inquiry import looking, modest, reason, roughly
+from bayesrun.output.pictures.tables import as_counts
 from bayesrun.posteriors.base import Posterior
 from bayesrun.queries.question import Context
 
-_MOST_SKETCHES, _MOST_MEMORY = 24, 1 << 30
+_MOST_SKETCHES = 24
 
 
 def _names(sources: Iterable[Source]) -> list[str]:
@@ -137,19 +138,14 @@ def nodes(model: Model, conditions: Conditions, asked: Collection[str] = ()) -> 
 def with_marginals(context: Context, bare: list[Node]) -> tuple[list[Node], list[str]]:
     """The nodes with the distribution of each that is single and unobserved, and a sentence for each gap."""
     model, by_name = context.planner.model, {node.name: node for node in bare}
-    known = {variable for variable, _ in context.whole().conditions.findings} if len(bare) else set()
-    single = [own for own in model.variables if own.name in by_name and not own.domain and own.role != "missing"]
-    single = [
-        own for own in single if own.range and own not in known and not by_name[own.name].remark.startswith("set to")
-    ]
+    known = Series.of(context.whole().conditions.known).arrays
+    single = [own for own in model.variables if own.range and not (own.domain or own.role == "missing" or own in known)]
     lacking: dict[str, list[str]] = {}
     with looking():
         if stated := [own for own in single if own.states]:
             with suppress(BayesError):
                 for own, chances in _network_tables(context, stated):
-                    by_name[own.name] = by_name[own.name]._replace(
-                        chances=list(zip(own.outcomes, chances, strict=True)), remark=""
-                    )
+                    by_name[own.name] = _with_chances(by_name[own.name], own, chances)
                     single.remove(own)
         if len(single) > _MOST_SKETCHES:
             return list(by_name.values()), ["The distributions are left out: there are too many to find quickly."]
@@ -164,10 +160,8 @@ def with_marginals(context: Context, bare: list[Node]) -> tuple[list[Node], list
 
 def _network_tables(context: Context, variables: list[RandomVariable]) -> Iterator[tuple[RandomVariable, list[float]]]:
     """In one exact pass, if the model is a network and that fits in modest memory."""
-    budget, elements = context.settings.budget, [(variable, 0) for variable in variables]
-    settings = context.settings._replace(
-        method="junction_tree", budget=budget._replace(memory=min(budget.memory, _MOST_MEMORY))
-    )
+    elements = [(variable, 0) for variable in variables]
+    settings = context.settings._replace(method="junction_tree", budget=modest(context.settings.budget))
     if (
         found := context._replace(settings=settings).on_network(lambda network: network.state_tables(elements))
     ) is not None:
@@ -175,11 +169,18 @@ def _network_tables(context: Context, variables: list[RandomVariable]) -> Iterat
         yield from ((variable, [next(rest) for _ in variable.outcomes]) for variable in list(variables))
 
 
+def _with_chances(node: Node, variable: RandomVariable, chances: list[float]) -> Node:
+    if as_counts(states := variable.outcomes) is None:
+        return node._replace(chances=list(zip(states, chances, strict=True)), remark=node.remark * node.seen)
+    low, high = np.searchsorted(np.cumsum(chances), [0.025, 0.975])
+    return node._replace(sketch=np.array(chances), remark=f"{states[low]} to {states[high]}")
+
+
 def _with_marginal(context: Context, variable: RandomVariable, node: Node) -> Node:
     def filled(posterior: Posterior, xs: Sequence[Array]) -> Node:
         if variable.states:
             chances = posterior.table([xs[0].expr], [len(variable.states)]).value.tolist()
-            return node._replace(chances=list(zip(variable.states, chances, strict=True)), remark="")
+            return _with_chances(node, variable, chances)
         marginal = posterior.marginal(xs[0].expr)
         (low, high), _, errors, _ = marginal.quantile(np.array([0.025, 0.975]))
         doubts = np.fmax((high - low) / 40, np.zeros(2) if errors is None else 2 * errors) * (not marginal.discrete)

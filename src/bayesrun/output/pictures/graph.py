@@ -58,7 +58,7 @@ def _advance(character: str, bold: bool) -> float:
 
     if not character.isascii():
         return 1.05 if east_asian_width(character) in "WF" else 0.78
-    font = FontProperties("DejaVu Sans", weight="bold" if bold else "normal", size=1)
+    font = FontProperties(family="DejaVu Sans", weight="bold" if bold else "normal", size=1)
     return float(text_to_path.get_text_width_height_descent(f"|{character}|", font, False)[0]) - 0.66
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from bayesrun.algebra.arrays import element
 from bayesrun.algebra.graph import Array
 from bayesrun.errors import BayesError, Declined
+from bayesrun.limits import Budget
 from bayesrun.model.conditions import Conditions
 from bayesrun.model.values import Value, from_variable
 from bayesrun.model.variables import ElementNames
@@ -45,6 +46,11 @@ def looking() -> Iterator[None]:
             yield
     finally:
         reusing.reset(token)
+
+
+def modest(budget: Budget) -> Budget:
+    """For work that only a picture needs. The limit on memory bounds its time too, and in the same way on every run."""
+    return budget._replace(memory=min(budget.memory, 1 << 30), deadline=math.inf, progress=None)
 
 
 def reason(error: BayesError) -> str:
@@ -161,7 +167,7 @@ class Inquiry:
         """With no data or evidence, but with any interventions."""
         context = self.context(arrays)
         interventions = Conditions(interventions=context.whole().conditions.interventions)
-        budget = context.settings.budget._replace(deadline=math.inf, progress=None)
+        budget = modest(context.settings.budget)
         size = sum(variable.size for variable in self.model.variables) + sum(
             own.plate.size for own in context.situation.laws
         )

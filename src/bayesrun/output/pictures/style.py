@@ -87,6 +87,10 @@ def name_rows(ax: Axes, labels: Sequence[str], rows: Any = None) -> None:
 def numbered(ax: Axes, whole: bool = False) -> None:
     """Few enough ticks along the bottom that long numbers do not touch."""
     low, high = ax.get_xlim()
-    digits = max(len(f"{tick:.10g}") for tick in (*ax.get_xticks(), 0))
-    ax.locator_params(axis="x", nbins=7 if digits < 5 else 5 if digits < 7 else 3, integer=whole and high - low >= 1)
-    ax.ticklabel_format(axis="x", useOffset=high - low < 1e-7 * abs(high), scilimits=(-5, 8))
+    digits = max(len(f"{tick:.14g}") for tick in (*ax.get_xticks(), 0))
+    ax.locator_params(
+        axis="x",
+        nbins=7 if digits < 5 else 5 if digits < 7 else 3 if digits < 11 else 2,
+        integer=whole and high - low >= 1,
+    )
+    ax.ticklabel_format(axis="x", useOffset=False, scilimits=(-5, 8 if high - low > 1e7 else 15))
