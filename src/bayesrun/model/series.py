@@ -12,7 +12,7 @@ from bayesrun.model.inputs import Cells
 from bayesrun.model.labels import match_state, number_text
 from bayesrun.model.variables import Element, RandomVariable
 
-LONG = 100  # elements
+LONG = 30  # elements
 _MOST_CODES = 1 << 16
 
 

@@ -103,7 +103,7 @@ class Planner:
 
     @cached_property
     def _is_long_chain(self) -> bool:
-        return is_long_chain(Problem(tuple(self.model.laws)))
+        return is_long_chain(Problem(tuple(self.model.laws)), bool(self._rebinding))
 
     def settled(self, situation: Situation) -> Situation:
         """The same situation, with any finding that is really a choice stated as an intervention."""
@@ -280,7 +280,9 @@ class Planner:
     def _routes_for(self, problem: Problem, settings: Settings) -> Routes:
         key, method = (problem.laws, tuple(p[:2] for p in problem.potentials), problem.conditions), settings.method
         rewrites = cached(self._rewrites, (key, method), lambda: Rewrites(problem, method, settings.budget))
-        return cached(self._routes, (key, settings), lambda: Routes(problem, settings, rewrites=rewrites))
+        return cached(
+            self._routes, (key, settings), lambda: Routes(problem, settings, None, rewrites, bool(self._rebinding))
+        )
 
     def _check_possible(self, parts: Sequence[Problem], settings: Settings) -> None:
         for part in parts:

@@ -13,6 +13,7 @@ from bayesrun.backends.trace import Trace
 from bayesrun.errors import BayesError, Declined, InferenceError, LimitError, WithheldError, listing
 from bayesrun.model.conditions import Conditions
 from bayesrun.model.laws import Potential, Problem
+from bayesrun.model.series import LONG
 from bayesrun.planner.rewrites import Rewrites, is_chain
 from bayesrun.posteriors.base import Estimate, Posterior, Settings, reusing
 
@@ -52,8 +53,10 @@ def _has_normal_vectors(problem: Problem) -> bool:
     return vectors and all(law.distribution.normal for law in problem.laws)
 
 
-def is_long_chain(problem: Problem) -> bool:
-    return any(variable.size >= _LONG_CHAIN for variable in problem.variables) and is_chain(problem.laws)
+def is_long_chain(problem: Problem, rebound: bool = False) -> bool:
+    """With `rebound` data a shorter one counts, since its plan can be kept and a network's cannot."""
+    least = min(_LONG_CHAIN, LONG + 1) if rebound else _LONG_CHAIN
+    return any(variable.size >= least for variable in problem.variables) and is_chain(problem.laws)
 
 
 def gaussian_method(problem: Problem) -> str | None:
@@ -74,8 +77,14 @@ class Routes:
     """
 
     def __init__(
-        self, problem: Problem, settings: Settings, clock: Clock | None = None, rewrites: Rewrites | None = None
+        self,
+        problem: Problem,
+        settings: Settings,
+        clock: Clock | None = None,
+        rewrites: Rewrites | None = None,
+        rebound: bool = False,
     ) -> None:
+        self._rebound = rebound
         self.problem, self.settings, self._clock = problem, settings, clock
         self._rewrites = rewrites or Rewrites(problem, settings.method, settings.budget)
         self._discrete: dict[object, Routes] = {}
@@ -135,7 +144,7 @@ class Routes:
         problem, method = self.problem, self.settings.method
         if method in _GAUSSIAN or (method is None and gaussian_method(problem)):
             yield "gaussian"
-        elif method in ON_CHAINS and is_network(problem) and (self._clock or is_long_chain(problem)):
+        elif method in ON_CHAINS and is_network(problem) and (self._clock or is_long_chain(problem, self._rebound)):
             yield "chain"
         if self._clock is not None:
             return
