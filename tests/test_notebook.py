@@ -92,3 +92,4 @@ def test_the_example_notebook_runs(tmp_path, monkeypatch):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert [output for output in outputs if output.output_type == "stream"] == []
     assert sum("text/html" in output.get("data", ()) for output in outputs) >= 5
+    assert any("image/png" in output.get("data", ()) for output in outputs)

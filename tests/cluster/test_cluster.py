@@ -138,6 +138,36 @@ def test_rows_that_are_queries_of_their_own(client):
     assert there.score("E(X)", rows, {"W": 1}, cluster=client) == here.score("E(X)", rows, {"W": 1})
 
 
+def test_workers_use_the_data_that_replaced_the_first(client):
+    text = """
+    data y = [0, 0]; data cases
+    node Kind: bool ~ Bernoulli(0.5)
+    prior m ~ Normal(0, sd = 1)
+    likelihood y ~ Normal(m + Kind, sd = 1)
+    """
+    model = bayesrun.loads(text, {"cases": pa.table({"Kind": [False, True]})}).with_data(y=[3, 6])
+    assert model.query("quantile(m, 0.5) given each cases", cluster=client).value == pytest.approx([3, 7 / 3])
+
+
+def test_rows_of_a_network_with_numbers(client):
+    model = bayesrun.loads("node A: bool ~ Bernoulli(0.3); node X ~ Normal(2 * A, sd = 1)")
+    rows = pa.table({"X": np.linspace(-3, 3, 5000)})
+    assert model.score("P(A)", rows, cluster=client) == model.score("P(A)", rows)
+
+
+def test_chains_over_a_kalman_filter(client):
+    text = """
+    data y
+    prior q, r, s ~ HalfNormal(sd = 1)
+    node x[1] ~ Normal(0, sd = s)
+    node x[t in 2..60] ~ Normal(x[t - 1], sd = q)
+    likelihood y ~ Normal(x, sd = r)
+    """
+    data = {"y": np.random.default_rng(0).normal(size=(2, 60)).cumsum(axis=1)[0] + np.sin(np.arange(60) ** 2)}
+    there, here = (bayesrun.loads(text, data).query("E(q)", method="nuts", cluster=own) for own in (client, None))
+    assert there.value == here.value
+
+
 def test_a_fault_on_a_worker_is_the_same_fault(address, cases, tmp_path):
     table = pq.read_table(cases)
     cloudy = table["Cloudy"].to_pylist()

@@ -27,7 +27,7 @@ class Watch(NamedTuple):
     budget: Budget
 
     def over(self, work: Callable[[S, Item, Watch], T], shared: S, item: Item) -> T:
-        with self.budget.in_force():
+        with self.budget.in_force(), np.errstate(all="ignore"):
             return work(shared, item, self)
 
 
