@@ -203,6 +203,7 @@ def test_only_bayes_errors_come_out(kind, tmp_path):
         ("prior p ~ Beta(2, 1); potential 1..0; query E(p)", 2 / 3),
         ("node x[t in 1..2] ~ Normal(0, sd = 1); observe x[1] + x[2] = 1; query posterior(x[1..0])", {}),
         ("node A: bool ~ Bernoulli(0.5); query mpe() given do(mean(A) = 2)", "`A = 2` cannot happen"),
+        ("node A: {a, b}; table A {0.3, 0.7}; query E(A in [])", 0),
         ("query sample(2)", "no variables to draw"),
         ("data y = 1; likelihood y ~ Jeffreys()", "is a prior"),
         ("prior x[i in 1..1e5] ~ Normal(0, sd = 1); query Cov(x, x)", "this matrix would take"),

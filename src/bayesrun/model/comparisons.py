@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bayesrun.algebra.build import equal, reduce
+from bayesrun.algebra.build import ZERO, equal, reduce
 from bayesrun.algebra.graph import Axis
 from bayesrun.errors import ModelError
 from bayesrun.model.ranges import varies_continuously
@@ -46,6 +46,8 @@ def _member(item: Value, options: Value, names: tuple[str, str]) -> Value:
             f"`in` lists values, and `{names[0]}` is continuous, so it never equals any of them",
             hint=f"for an interval write `a < {names[0]} < b`",
         )
+    if 0 in options.shape:
+        return item.holding(ZERO, BOOL)
     options = options.over([Axis(size) for size in options.shape])
     # With their dims hidden, the two sides combine as every item against every option.
     first, second = _comparable(item._replace(dims=(), labels=()), options._replace(dims=(), labels=()), names)

@@ -78,15 +78,16 @@ def to_floats(chunks: Iterable[Any], length: int) -> NDArray[np.float64] | None:
     """Numbers or truth values as one new array, NaN where missing. None if a whole number would be rounded."""
     values, end = np.frombuffer(pa.allocate_buffer(8 * length), np.float64), 0  # Arrow's pool has pages ready to reuse
     for chunk in chunks:
-        part, end = values[end : end + len(chunk)], end + len(chunk)
-        part[:] = to_numpy(chunk, np.nan)
+        part, end = to_numpy(chunk, np.nan), end + len(chunk)
         if pa.types.is_integer(chunk.type) and is_too_long(part):
             return None
+        values[end - len(part) : end] = part
     return values[:end]
 
 
 def is_too_long(values: NDArray[Any]) -> bool:
-    return bool(max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) >= LARGEST_EXACT)
+    most, least = (np.fmax, np.fmin) if values.dtype.kind == "f" else (np.maximum, np.minimum)
+    return max(float(most.reduce(values, initial=0)), -float(least.reduce(values, initial=0))) >= LARGEST_EXACT
 
 
 def encode(column: Any) -> tuple[list[str], NDArray[np.int32]]:

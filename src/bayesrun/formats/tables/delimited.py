@@ -30,16 +30,16 @@ from bayesrun.model.labels import as_number
 
 _HEAD = 1 << 20  # A smaller file is read at once.
 _BLOCK = 1 << 20
+_COUNT = re.compile("0|[1-9][0-9]{0,8}")
 _ENCODED = pa.dictionary(pa.int32(), pa.string())
 
 
 def read_delimited(path: Path) -> Table:
     with reading(path) as stream:
         head = stream.read(_HEAD)
-        if len(head) == _HEAD and not path.is_file():
-            # A pipe cannot be read twice.
+        is_whole = len(head) != _HEAD or not path.is_file()  # A pipe cannot be read twice.
+        if is_whole and len(head) == _HEAD:
             head += read_rest(stream, path, current_budget().memory // 4 >> 20, "a pipe in this much memory")
-        is_whole = len(head) != _HEAD
         text = codecs.getincrementaldecoder("utf-8")().decode(head, final=is_whole)
     if not text.lstrip("\ufeff").strip():
         raise empty_file(path)
@@ -108,6 +108,8 @@ class _DelimitedStore(FileStore):
 
     def chunks(self, position: int) -> tuple[Any, Iterable[Any]]:
         column = self._typed_rows().column(position)
+        if column.type == _ENCODED and all(map(_holds_counts, column.chunks)):
+            return pa.float64(), (chunk.dictionary.cast(pa.float64()).take(chunk.indices) for chunk in column.chunks)
         if column.type == _ENCODED and self._layout.mark in (None, ".") and self._types[position] == pa.float64():
             column = _as_numbers(column)
         if column.type == pa.float64() and _may_be_rounded(column):
@@ -239,6 +241,10 @@ def _cheapest_type(sample: Sequence[str], layout: Layout) -> Any:
     if texts and all(map(is_plain, texts)) and not (is_few and all(map(str.isdigit, texts))):
         return pa.float64()
     return _ENCODED if is_few else pa.string()
+
+
+def _holds_counts(chunk: Any) -> bool:
+    return len(chunk.dictionary) < 1000 and all(map(_COUNT.fullmatch, chunk.dictionary.to_pylist()))
 
 
 def _may_be_rounded(column: Any) -> bool:
