@@ -111,6 +111,7 @@ def test_row_names_codes_and_doubts(read):
         (",\nMean:,4\nSD,2.65", [], "last 2 rows"),
         ("Total,13", [13], ""),
         ("max,7", [7], ""),
+        ("average,4\naverage,4", [4, 4], ""),
     ],
 )
 def test_rows_of_totals_are_skipped_only_if_they_add_up(read, footer, kept, note):

@@ -29,8 +29,9 @@ def last_filled(rows: Any) -> int:
 
 
 def may_hold_totals(tail: str) -> bool:
-    """Whether a file's last lines name a total too seldom for it to be one of the values."""
-    return 0 < len(re.findall(rf'(?im)(?:^|[,;|\t])[" *]*(?:{_SUMS}|{_MEANS})[" *:]*(?=[,;|\t])', tail)) <= _MOST_ROWS
+    """Whether the end of a file first names a total in its last few lines."""
+    found = re.search(rf'(?im)(?:^|[,;|\t])[" *]*(?:{_SUMS}|{_MEANS})[" *:]*[,;|\t]', tail)
+    return found is not None and tail[found.end() :].rstrip(",;|\t\r\n").count("\n") < _MOST_ROWS
 
 
 def without_totals(rows: Any, mark: Mark | None, name: str) -> tuple[Any, list[str]]:
@@ -40,7 +41,9 @@ def without_totals(rows: Any, mark: Mark | None, name: str) -> tuple[Any, list[s
         return read_number(clean(text), "," if mark == "," else ".")
 
     def is_called(row: int, words: str) -> bool:
-        return any(re.fullmatch(words, column[row].as_py().strip(" :*").lower()) for column in rows.columns)
+        """A word that its column holds elsewhere is a value, as `average` is among grades."""
+        named = (column for column in rows.columns if re.fullmatch(words, column[row].as_py().strip(" :*").lower()))
+        return any((codes == codes[row]).sum() == 1 for _, codes in map(encode, named))
 
     def summarises(row: int, body: int, statistic: Callable[[Any], Any]) -> bool:
         for texts, codes in map(encode, rows.columns):
