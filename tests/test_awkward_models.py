@@ -91,6 +91,11 @@ def test_a_table_has_a_row_for_every_possible_state_however_improbable(method):
     assert [table[state]["true"] for state in "abc"] == [None, pytest.approx(0.3), None]
 
 
+def test_quadrature_keeps_a_small_probability_given_an_improbable_event():
+    model = bayesrun.loads("node x ~ Exponential(rate = 1); observe x > 400")
+    assert model.query("P(x > 800)", method="quadrature").value == pytest.approx(math.exp(-400), rel=1e-6, abs=0)
+
+
 def test_tied_data_can_make_a_posterior_improper_under_a_proper_prior():
     tied = "data y = [5, 5, 5, 5]; prior s ~ Exponential(rate = 1); likelihood y ~ Cauchy(5, scale = s)"
     with pytest.raises(bayesrun.BayesError, match="improper"):

@@ -125,10 +125,14 @@ def _functions(rng, names, values, edges, log_posterior):
             options += [("log({})", np.log), ("1 / {}", np.reciprocal), ("sqrt({})", np.sqrt), ("{}^2", np.square)]
         text, function = pick(rng, options)
         quantities += [x, Quantity(text.format(x.text), function(x.mean), cuts=function(x.cuts))]
-        if text.startswith("exp"):
-            far = x.cuts[-1] + size * np.geomspace(1e-3, 1e12, 200)
-            shares = log_posterior(far) + np.log(far - x.cuts[-1]) if len(names) == 1 else np.nan
-            quantities[-1] = quantities[-1]._replace(beyond=[np.max(shares + k * far / size) for k in (1, 2)])
+        if text.startswith(("exp", "1 /")):
+            rising = text.startswith("exp")
+            steps = size * np.geomspace(1e-3, 1e12, 200) if rising else x.cuts[0] * np.geomspace(1e-200, 1, 200)
+            far = steps + rising * x.cuts[-1]
+            shares = log_posterior(far) + np.log(steps) if len(names) == 1 else np.nan
+            beyond = [np.max(shares + k * (far / size if rising else -np.log(far))) for k in (1, 2)]
+            pole = not rising and len(names) == 1 and np.diff(shares - np.log(far))[0] < 1e-6
+            quantities[-1] = quantities[-1]._replace(beyond=[np.nan] * 2 if pole else beyond)
     if len(names) == 2:
         quantities.append(Quantity(" * ".join(names), values[0] * values[1], cuts=[]))
     return quantities

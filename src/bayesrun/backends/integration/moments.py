@@ -240,8 +240,9 @@ class Moments:
         def plain() -> float:
             product = (model.target - means[0]) * (model.partner - means[1]) + within
             found = average(product)
-            # A mean is good to a share of itself, which may be much of a small spread.
-            return found - average(model.target - means[0]) ** 2 if x is y and found < 1e-5 * means[0] ** 2 else found
+            if x is y and found < 1e-5 * means[0] ** 2:  # the mean's own error may be much of so small a spread
+                return max(found - average(model.target - means[0]) ** 2, 0.0)
+            return found
 
         def in_logs() -> Estimate:
             second = self._quadrature.log_mean(model._replace(target=model.target**2 + within))

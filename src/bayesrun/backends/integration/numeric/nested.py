@@ -118,21 +118,21 @@ class Integral:
 
     def __call__(self, at: Floats | None = None, floor: float = 0.0) -> Floats:
         """For each value of AT. Errors are relative to the result, or to `floor` if that is larger."""
-        at, floor = np.zeros(1) if at is None else at, floor * self._mass
+        at = np.zeros(1) if at is None else at
         self._peaks = np.full((len(self.levels), len(at)), floor)
         self._allowance.require(self.least_work * (len(at) if self._solved else 1))
         with np.errstate(all="ignore"):
-            sums = self._level(0, _start(at))
-        if not np.all(sums[:, LOST] <= _NEGLIGIBLE * self._mass):
+            sums = self._level(0, self._start(at))
+        if not np.all(sums[:, LOST] <= _NEGLIGIBLE):
             raise Declined("the quantity is not a finite number everywhere")
         sizes = sums[:, SIZE]
         if not np.all((sums[:, ERROR] <= _CERTIFIED * (sizes + floor) + 1e-290) & np.isfinite(sizes)):
             raise Declined("quadrature does not settle")
-        return np.where(np.abs(sums[:, VALUE]) < 1e-14 * sizes, 0, sums[:, VALUE]) / self._mass
+        return np.where(np.abs(sums[:, VALUE]) < 1e-14 * sizes, 0, sums[:, VALUE])
 
     def survey(self, scores: Floats) -> tuple[Values, Floats]:
         """Points that cover the model, and their rough weights. Those of counts are exact."""
-        values = _start(np.zeros(1))
+        values = self._start(np.zeros(1))
         with np.errstate(all="ignore"):
             for level in self.levels:
                 if level.law.discrete:
@@ -148,6 +148,10 @@ class Integral:
         kept = np.isfinite(log_weights) & (compute(self._model.condition, values, len(log_weights)) == 1)
         weights = np.exp(log_weights[kept] - log_weights[kept].max(initial=-np.inf))
         return pick(values, kept), weights / weights.sum()
+
+    def _start(self, at: Floats) -> Values:
+        weights = np.full((len(at), 1), -math.log(self._mass))
+        return {AT: at[:, None], _WEIGHT: weights, _ASKED: np.arange(float(len(at)))[:, None]}
 
     def _level(self, depth: int, values: Values) -> Floats:
         """The four sums of `panels` for each point of the outer variables."""
@@ -245,10 +249,6 @@ class Integral:
 
 def _count(values: Values) -> int:
     return len(values[AT])
-
-
-def _start(at: Floats) -> Values:
-    return {AT: at[:, None], _WEIGHT: np.zeros((len(at), 1)), _ASKED: np.arange(float(len(at)))[:, None]}
 
 
 def _inward(values: Values, rows: Positions, level: Level, x: Floats, masses: Floats) -> Values:
