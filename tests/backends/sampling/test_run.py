@@ -164,6 +164,29 @@ def test_an_improper_posterior_is_withheld_whatever_is_asked(text):
     assert caught.value.line == 2
 
 
+@pytest.mark.parametrize(
+    "prior",
+    [
+        "node z ~ Bernoulli(0.085)\nnode x ~ Normal(if z then -1.93 else 2.47, sd = if z then 0.6 else 0.3)",
+        "node z ~ Bernoulli(0.3)\nnode x ~ Normal(if z then -40 else 1, sd = 1)",
+        "prior x ~ Mixture([0.7, 0.3], [Normal(1, sd = 1), Normal(-40, sd = 1)])",
+    ],
+    ids=["emptied in warm-up", "far state", "far component"],
+)
+def test_a_lesser_mode_is_not_lost(prior):
+    with pytest.raises(WithheldError, match="different modes"):
+        means(f"{prior}\ndata y = 0\nlikelihood y ~ Cauchy(x / 50, scale = 1)", "x < 0", seed=2)
+
+
+def test_a_density_that_rises_until_rounding_ends_it_is_improper():
+    with pytest.raises(WithheldError, match=r"improper.*`s` nears its bound"):
+        means("data y = [5, 5, 5, 5]\nprior s ~ Exponential(rate = 1)\nlikelihood y ~ Cauchy(5, scale = s)", "s")
+
+
+def test_a_proper_posterior_may_lie_very_near_a_bound():
+    assert agrees(*means("prior s ~ LogNormal(meanlog = -200, sdlog = 1)\npotential -s", "log(s)"), -200)
+
+
 def test_only_the_redundant_parameters_are_named():
     text = REDUNDANT.replace("a, b", "a, b, c").replace("a + b", "a + b + c * [-1, 0, 2]")
     with pytest.raises(WithheldError, match="identify `a` and `b`,"):

@@ -23,7 +23,7 @@ def withheld(chains: Chains) -> WithheldError:
         return WithheldError("the time limit came before the sampler had passed its checks", hint="raise --max-time")
     positions = draws.positions
     checks = diagnostics.checks(positions)
-    rhat = np.nan_to_num(checks.rhat, nan=np.inf)
+    rhat = np.nan_to_num(checks.rhat, nan=np.inf, posinf=np.inf)
     own = np.max([diagnostics.rhat(chain[None]) for chain in positions], axis=0)
 
     def fault(message: str, scores: Floats, hint: str) -> WithheldError:
@@ -41,6 +41,12 @@ def withheld(chains: Chains) -> WithheldError:
             adrift[0].law.span,
             "give it a proper prior, or remove a parameter that others make redundant" + _UNCHECKED,
         )
+    for block in chains.pressed():
+        message = (
+            f"the posterior appears to be improper: its density keeps rising as `{block.law.name}` nears its bound"
+        )
+        hint = "look for tied data or a perfect fit, and choose a prior that vanishes at the bound"
+        return WithheldError(message, block.law.span, hint + _UNCHECKED)
     for variable in compared(space.problem):
         if variable in space.continuous and not separate.any():
             message = (
@@ -50,7 +56,8 @@ def withheld(chains: Chains) -> WithheldError:
                 message, variable.span, "make it discrete, or soften the step with `inv_logit`" + _UNCHECKED
             )
     for block in space.blocks:
-        if isinstance(block.law.distribution, Mixture) and (rhat[space.places[block.free]] >= MOST_RHAT).any():
+        place = space.places[block.free]
+        if isinstance(block.law.distribution, Mixture) and ((rhat >= MOST_RHAT) & ~separate)[place].any():
             message = f"the chains seldom move between the components of the mixture that `{block.law.name}` follows"
             hint = "widen any narrow spike, or use a prior with no separate spike, such as a horseshoe"
             return WithheldError(message, block.law.span, hint + _UNCHECKED)

@@ -11,13 +11,14 @@ from bayesrun.backends.sampling.nuts.sampler import Draws, Sampler
 from bayesrun.backends.sampling.preparation import generator, spaces
 from bayesrun.backends.sampling.search.guesses import usable
 from bayesrun.backends.sampling.search.starts import CHAINS, DROPPED, NEGLIGIBLE, Start, find_start
-from bayesrun.backends.sampling.space.blocks import can_whiten
+from bayesrun.backends.sampling.space.blocks import Block, can_whiten
 from bayesrun.posteriors import diagnostics
 from bayesrun.posteriors.base import Settings
 from bayesrun.posteriors.sample import LEAST_EFFECTIVE, MOST_RHAT
 
 _ACCEPTANCES = (0.95, 0.98, 0.995, 0.999)
-_PILOT = 100
+_PILOT, _SETTLING = 100, 20
+_FAR = 30.0  # a log or a logit this large is near the limits of floating point
 _HARD_STEPS = 24  # trajectories this long are worth a better form
 # A chain visits the neck of a funnel seldom and for long, so a short run overrates itself: it needs this much more.
 _IN_FUNNEL = 4
@@ -38,7 +39,7 @@ class Chains:
 
     def __init__(self, start: Start, settings: Settings) -> None:
         self.space, self.notes, self.settings = start.space, start.notes, settings
-        self.steps: list[str] = []
+        self._start, self.steps = start, list[str]()
         self._origin = np.abs(start.positions).max(axis=0)
         self._samplers: list[Sampler] = []
         self._acceptance, self._higher_acceptances = 0.0, list(_ACCEPTANCES)
@@ -76,12 +77,23 @@ class Chains:
                 passed = ample and converged(draws.positions)
             else:
                 passed = converged(np.concatenate([heights, *(draws.positions[..., at] for at in places)], axis=2))
-            self._judged = draws, passed
+            self._judged = draws, passed and not self.pressed()
         return self._judged[1]
 
     @property
     def met_funnel(self) -> bool:
         return self._sampler.met_funnel
+
+    def pressed(self) -> list[Block]:
+        """The blocks that only rounding keeps from their bounds: the density is still rising where it ends."""
+        space, positions = self.space, self.draws.positions
+        some = positions[:, :: -(-self.draws.length // 10)].reshape(-1, space.dimension)
+        far = (np.abs(some) > _FAR).mean(axis=0) > 0.5
+        blocks = [block for block in space.blocks if far[space.places[block.free]].any() and block.bounded]
+        if not blocks:
+            return []
+        outward = far & (np.mean([space.density(point)[1] * point > 0 for point in some], axis=0) > 0.9)
+        return [block for block in blocks if outward[space.places[block.free]].any()]
 
     def go_on(self) -> bool:
         """Make better draws than the present ones. False if there is no way to."""
@@ -102,7 +114,7 @@ class Chains:
         spent = sum(sampler.gradient_count for sampler in self._samplers)
         if budget.expired or spent > min(_MOST_GRADIENTS, _MOST_OPERATIONS / space.cost):
             return False
-        if (np.abs(self.draws.positions[:, -1]) > 1e30 * (1 + self._origin)).any():  # they have run away
+        if (np.abs(self.draws.positions[:, -1]) > 1e30 * (1 + self._origin)).any() or self.pressed():  # run away
             return False
         if not (self._regroup() or ((self.draws.divergences or self._sluggish) and self._retune())):
             longest = min(_LONGEST, budget.memory // (8 * 4 * CHAINS * space.dimension))
@@ -140,7 +152,15 @@ class Chains:
         self._sampler.warm_up()
         if self._acceptance:
             self._sampler.retune(self._acceptance)
-        self.draws = self._sampler.sample(_PILOT)
+        self._pilot()
+
+    def _pilot(self) -> None:
+        """Tuning tries long steps, which can empty a mode for good. The chains would then agree, and be wrong."""
+        sampler, start = self._sampler, self._start
+        if self.space is start.space and not self._regroupings and (chains := start.deserted(sampler.positions)):
+            sampler.positions[chains] = start.positions[chains]
+            sampler.sample(_SETTLING)
+        self.draws = sampler.sample(_PILOT)
 
     def _retune(self) -> bool:
         if not self._higher_acceptances:
@@ -148,7 +168,7 @@ class Chains:
         self._acceptance = self._higher_acceptances.pop(0)
         if len(self._higher_acceptances) < 2 or not self._reshape():
             self._sampler.retune(self._acceptance)
-            self.draws = self._sampler.sample(_PILOT)
+            self._pilot()
         self.steps.append(f"Retuned for an acceptance rate of {self._acceptance}")
         return True
 

@@ -69,7 +69,7 @@ class Sampler:
         self.gradient_count, self.met_funnel = 0, False
         self._width = 1.0  # the most by which the draws spread wider than the metric expects
         self._target, self._budget, self._manner = target, budget, Manner(0.0)
-        self._positions = np.array(starts, dtype=float)
+        self.positions = np.array(starts, dtype=float)
         self._random = [stream(seed, chain) for chain in range(chains)]
         self._pace = math.inf  # seconds for a draw of every chain: it decides where work is done, and nothing else
 
@@ -154,7 +154,7 @@ class Sampler:
         return draws
 
     def _run(self, task: str, length: int, manner: Manner) -> tuple[Draws, Floats]:
-        (chains, size), budget, done = self._positions.shape, self._budget, 0
+        (chains, size), budget, done = self.positions.shape, self._budget, 0
         positions, records = np.empty((chains, length, size)), np.empty((chains, length, len(STATISTICS)))
         gradients = np.empty((chains, length if manner.acceptance else 0, size))
 
@@ -166,11 +166,11 @@ class Sampler:
         turn = 100 if budget.deadline < math.inf and not manner.acceptance else length
         while done < length:
             wanted = least = min(turn, length - done)
-            states = zip(self._positions.copy(), self._random, self.steps.tolist(), strict=True)
+            states = zip(self.positions.copy(), self._random, self.steps.tolist(), strict=True)
             legs, seconds = [Leg(*state, self.metric, manner, wanted) for state in states], 0.0
             runs = spread(run_leg, self._target, legs, budget, report, brief=self._pace * wanted < _BRIEF)
             for chain, run in enumerate(runs):
-                self._positions[chain], self._random[chain], self.steps[chain] = run.position, run.random, run.step
+                self.positions[chain], self._random[chain], self.steps[chain] = run.position, run.random, run.step
                 for whole, part in (positions, run.positions), (gradients, run.gradients), (records, run.records):
                     whole[chain, done : done + len(part)] = part
                 least, seconds = min(least, len(run.positions)), seconds + run.seconds

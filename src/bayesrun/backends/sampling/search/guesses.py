@@ -8,7 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesrun.algebra.arrays import known
-from bayesrun.algebra.evaluate import evaluate
+from bayesrun.algebra.build import ZERO
+from bayesrun.algebra.evaluate import Values, evaluate
 from bayesrun.algebra.graph import Array, Axis
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.sampling.nuts.trajectory import OUTSIDE
@@ -17,10 +18,13 @@ from bayesrun.backends.sampling.space.space import Space
 from bayesrun.distributions.base import Distribution
 from bayesrun.distributions.continuous import Symmetric
 from bayesrun.distributions.family import Family, Univariate
+from bayesrun.distributions.multivariate import MultivariateNormal
 from bayesrun.distributions.wrappers import Ordered
 from bayesrun.model.laws import Law
+from bayesrun.model.variables import RandomVariable
 
-_ROUNDS = 60
+_ROUNDS, _MOST_STATES = 60, 20
+MOST_DIMENSIONS = 300  # in which several peaks are looked for
 
 
 def usable(space: Space, position: Floats) -> bool:
@@ -42,7 +46,7 @@ def scatter(space: Space, count: int, rng: np.random.Generator) -> Floats:
                 continue
             first, second = (positions[start::3, space.places[block.free]] for start in (1, 2))
             for own, values in (
-                (first, _like_prior(block.law, len(first), rng)),
+                (first, _like_prior(space, block.law, positions[1::3], rng)),
                 (second, _like_data(space, block.law, len(second), rng)),
             ):
                 if values is not None:
@@ -60,18 +64,39 @@ def _families(distribution: Distribution) -> Iterator[Family]:
         yield from _families(part)
 
 
-def _like_prior(law: Law, count: int, rng: np.random.Generator) -> Floats | None:
-    """Values with about the mean and spread of a prior whose arguments are known."""
-    family = next(_families(law.distribution), None)
-    if law.parents or not isinstance(family, Univariate):
+def _like_prior(space: Space, law: Law, positions: Floats, rng: np.random.Generator) -> Floats | None:
+    """Values with about the mean and spread of a prior: of each component in turn, or under each state of a parent."""
+    count, states = len(positions), {v: v.range for v in law.parents & space.discrete if isinstance(v, RandomVariable)}
+    families = list(_families(law.distribution))
+    rivals = (states or len(families) > 1) and space.dimension <= MOST_DIMENSIONS
+    if not rivals and (law.parents or not all(isinstance(family, Univariate) for family in families)):
         return None
-    moments = (family.standard[-2], family.standard[-1] ** 2) if isinstance(family, Symmetric) else family.moments()
-    if moments is None:
+    given = space.all_values(positions) if law.parents - space.discrete else {}
+    for variable, span in states.items():
+        choices = int(min(span.high - span.low + 1, _MOST_STATES)) if span else 1
+        turns = np.arange(count)[:, None] + rng.integers(choices, size=variable.size)
+        given[variable] = (span.low if span else 0) + rng.permuted(turns, axis=0) % choices
+    drawn = [each for family in families if (each := _like_family(family, law, given, count, rng)) is not None]
+    first = rng.integers(len(drawn)) if len(drawn) > 1 else 0
+    return np.array([drawn[(first + at) % len(drawn)][at] for at in range(count)]) if drawn and count else None
+
+
+@np.errstate(all="ignore")
+def _like_family(family: Family, law: Law, given: Values, count: int, rng: np.random.Generator) -> Floats | None:
+    dims: tuple[Axis, ...] = (law.plate,)
+    if isinstance(family, MultivariateNormal):
+        mean = family.array("mean")
+        dims, moments = (law.plate, *mean.dims), (mean.expr, ZERO)
+    elif isinstance(family, Symmetric):
+        moments = family.standard[-2], family.standard[-1] ** 2
+    elif isinstance(family, Univariate) and (found := family.moments()):
+        moments = found
+    else:
         return None
-    dims = (law.plate, law.distribution.axis) if isinstance(law.distribution, Ordered) else (law.plate,)
-    mean, variance = (evaluate(Array(moment, dims), {}) for moment in moments)
-    with np.errstate(all="ignore"):
-        return np.asarray(mean + np.sqrt(variance) * rng.standard_normal((count, *mean.shape[1:])))
+    if isinstance(law.distribution, Ordered):
+        dims += (law.distribution.axis,)
+    centre, variance = (evaluate(Array(moment, dims), given) for moment in moments)
+    return np.asarray(centre + np.sqrt(variance) * rng.standard_normal((count, *centre.shape[1:])))
 
 
 def _like_data(space: Space, law: Law, count: int, rng: np.random.Generator) -> Floats | None:

@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrun.algebra.operations import Floats
-from bayesrun.backends.sampling.search.ascent import climb
-from bayesrun.backends.sampling.search.guesses import usable
+from bayesrun.backends.sampling.search.guesses import MOST_DIMENSIONS, usable
 from bayesrun.backends.sampling.search.peaks import Peak, peak_at
-from bayesrun.backends.sampling.search.survey import survey
+from bayesrun.backends.sampling.search.survey import climbs, survey
 from bayesrun.backends.sampling.space.blocks import Block
 from bayesrun.backends.sampling.space.space import Space
 from bayesrun.limits import Budget
@@ -21,30 +20,48 @@ NEGLIGIBLE = math.log(1e-3)
 DROPPED = "a mode of the posterior with negligible mass was dropped"
 # A climb that finds no peak may be sliding into a funnel, and then only its first steps are of use.
 _FIRST_STEPS = 25
-_MOST_DIMENSIONS = 300
 
 
 class Start(NamedTuple):
-    """A position for each chain, a guess at the standard deviations, and the heaviest peak if any was found."""
+    """A position for each chain, a guess at the standard deviations, and the peaks of any real mass, heaviest first."""
 
     space: Space
     positions: Floats
     scales: Floats
-    peak: Peak | None = None
+    peaks: tuple[Peak, ...] = ()
     notes: tuple[str, ...] = ()
+
+    @property
+    def peak(self) -> Peak | None:
+        return self.peaks[0] if self.peaks else None
+
+    def deserted(self, positions: Floats) -> list[int]:
+        """The chains that began at a peak that none of these positions belongs to."""
+        if len(self.peaks) < 2:
+            return []
+        homes, now = (
+            [int(np.argmax([peak.height - peak.distance(at) ** 2 / 2 for peak in self.peaks])) for at in each]
+            for each in (self.positions, positions)
+        )
+        return [chain for chain, home in enumerate(homes) if home not in now]
 
 
 def find_start(space: Space, guesses: Floats, rng: np.random.Generator, budget: Budget) -> Start:
     if not space.dimension:
         return Start(space, guesses, np.empty(0))
-    early, heights = climb(space.density, guesses, _FIRST_STEPS, budget)
-    for _ in range(2 if space.recentred else 0):
+    # With many groups, a climb shrinks their scale to 0 before it can fit them, and then the data show no hold on them.
+    many = any(block.free.size > MOST_DIMENSIONS for block in _loose(space))
+    if many and usable(space, origin := np.zeros(space.dimension)):
+        space, _ = _centred_by_data(space, origin[None], origin, rng)
+    early, heights = climbs(space, guesses, budget, _FIRST_STEPS)
+    for _ in range(3 if many else 2 if space.recentred else 0):
         space, early = _centred_by_data(space, early, early[np.nanargmax(heights)], rng)
-        early, heights = climb(space.density, early, _FIRST_STEPS, budget)
+        early, heights = climbs(space, early, budget, _FIRST_STEPS)
     order = [number for number in np.argsort(-heights) if usable(space, early[number])]
     early = early[order]
-    if space.dimension > _MOST_DIMENSIONS:
-        return _without_peak(space, early, rng)
+    if space.dimension > MOST_DIMENSIONS:
+        # Draws lie half the dimension below their peak. A climb that is far lower still has lost its way.
+        return _without_peak(space, early[heights[order] >= heights[order[0]] - space.dimension / 2], rng)
 
     begun, ends = survey(space, early, rng, budget)
     peaks: list[Peak] = []
@@ -59,7 +76,7 @@ def find_start(space: Space, guesses: Floats, rng: np.random.Generator, budget: 
             elif not peaks:
                 unexplained.append(start)
     if unexplained:
-        early, _ = climb(space.density, np.array(unexplained[:CHAINS]), _FIRST_STEPS, budget)
+        early, _ = climbs(space, np.array(unexplained[:CHAINS]), budget, _FIRST_STEPS)
     if not peaks:
         return _without_peak(space, early, rng)
     peaks.sort(key=lambda peak: -peak.log_mass)
@@ -69,7 +86,7 @@ def find_start(space: Space, guesses: Floats, rng: np.random.Generator, budget: 
         positions[-1] = early[0]
     # Chains pass freely between the peaks that spikes make.
     dropped = len(heavy) < len(peaks) and not any(block.spiked for block in space.blocks)
-    return Start(space, positions, peaks[0].scales, peaks[0], (DROPPED,) if dropped else ())
+    return Start(space, positions, peaks[0].scales, tuple(heavy), (DROPPED,) if dropped else ())
 
 
 def _near(space: Space, peak: Peak, rng: np.random.Generator) -> Floats:
@@ -94,10 +111,14 @@ def _without_peak(space: Space, positions: Floats, rng: np.random.Generator) -> 
     return Start(space, np.resize(positions, (CHAINS, space.dimension)), scales)
 
 
+def _loose(space: Space) -> list[Block]:
+    """A chain's links cannot be nudged one by one."""
+    return [block for block in space.recentred if block.law.parents.isdisjoint(block.law.variables)]
+
+
 def _centred_by_data(space: Space, positions: Floats, best: Floats, rng: np.random.Generator) -> tuple[Space, Floats]:
-    """Measure how firmly the data hold each element. A chain's links cannot be nudged one by one."""
-    loose = (block for block in space.recentred if block.law.parents.isdisjoint(block.law.variables))
-    new, moved = space.refitted([(block, *_nudged(space, block, best, rng)) for block in loose], positions)
+    """Measure how firmly the data hold each element."""
+    new, moved = space.refitted([(block, *_nudged(space, block, best, rng)) for block in _loose(space)], positions)
     return (new, moved) if any(usable(new, position) for position in moved) else (space, positions)
 
 
