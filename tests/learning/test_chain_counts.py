@@ -31,6 +31,18 @@ def test_counts_along_a_chain_are_those_of_elimination(steps, states, zeros, see
     assert counts == pytest.approx(expected[1], rel=1e-8, abs=1e-9)
 
 
+def test_sequences_of_different_lengths_are_one_chain():
+    rng, (z, y) = np.random.default_rng(0), np.arange(2 * 40 * 30).reshape(2, 40, 30)
+    exists = np.arange(30) < rng.integers(1, 31, (40, 1))
+    cells = np.r_[np.full(z.size, -1), np.where(exists, rng.integers(3, size=z.shape), -1).ravel()].astype(np.int32)
+    scopes = [z[:, :1], np.stack([z[:, :-1], z[:, 1:]], -1)[exists[:, 1:]], np.stack([z, y], -1)[exists]]
+    uses = [Uses(own, np.full(len(own), start)) for own, start in zip(scopes, [0, 2, 6], strict=True)]
+    layout = np.repeat([2, 3], z.size), uses, cells[:, None], np.ones(1), np.stack([z, y], -1).ravel()
+    tables = rng.random(12)
+    (log, counts), expected = ChainCounts(*layout).counts(tables), Gaps(*layout, Budget()).counts(tables)
+    assert log == pytest.approx(expected[0]) and counts == pytest.approx(expected[1])
+
+
 def test_a_path_that_is_all_but_ruled_out_until_the_end_is_counted():
     z = np.arange(600)
     uses = [Uses(np.c_[z[:-1], z[1:]], np.zeros(599, int)), Uses(z[-1:, None], np.array([4]))]

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from scipy.special import logsumexp
-from scipy.stats import norm, poisson
+from scipy.stats import multivariate_normal, norm, poisson
 
 import bayesrun
 from bayesrun.errors import BayesError, Impossible
@@ -253,6 +253,24 @@ def test_few_and_many_states_with_zeros_and_outliers(compiled, seed, size, sprea
         assert model.query("P(Z)").to_numpy() == pytest.approx(marginals(z, logs, size), rel=1e-6, abs=1e-200)
         assert model.query("log_evidence()").value == pytest.approx(logsumexp(logs), rel=1e-12)
         assert model.query("map(Z)").to_numpy().tolist() == z[logs.argmax()].tolist()
+
+
+@pytest.mark.parametrize("spelling", ["each", "cov", "precision"])
+def test_vectors_of_normal_emissions(spelling):
+    rng, start, move = np.random.default_rng(1), [0.5, 0.5], np.array([[0.9, 0.1], [0.3, 0.7]])
+    emit, roots = rng.normal(size=(2, 3)), rng.normal(size=(2, 3, 3)) * (np.eye(3) if spelling == "each" else 1)
+    covs = roots @ roots.swapaxes(1, 2) + np.eye(3)
+    text = PLAIN.replace("length(y)", "6").partition("likelihood")[0] + "data spread\nlikelihood "
+    if spelling == "each":
+        text += "y[t in 1..6, d in 1..3] ~ Normal(emit[Z[t], d], var = spread[Z[t], d, d])"
+    else:
+        text += f"y[t in 1..6, *] ~ MultivariateNormal(emit[Z[t], *], {spelling} = spread[Z[t], *, *])"
+    spread = np.linalg.inv(covs) if spelling == "precision" else covs
+    model = bayesrun.loads(text, {"y": np.zeros((6, 3)), "start": start, "move": move, "emit": emit, "spread": spread})
+    for y in rng.normal(size=(2, 6, 3)):
+        densities = [multivariate_normal.logpdf(y, *own) for own in zip(emit, covs, strict=True)]
+        _, prior, seen = brute_force(start, move, np.column_stack(densities))
+        assert model.with_data(y=y).query("log_evidence()").value == pytest.approx(logsumexp(prior + seen.sum(1)))
 
 
 def test_each_row_left_out_where_some_states_cannot_give_it():

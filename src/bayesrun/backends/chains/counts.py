@@ -46,7 +46,10 @@ class ChainCounts:
     """Takes the factors as `Gaps` does. Each may join only gaps that are next to each other in `order`."""
 
     def __init__(self, sizes: Ints, uses: Sequence[Uses], cells: Ints32, weights: Floats, order: Ints) -> None:
-        gaps = order[cells[order, 0] < 0]
+        used = np.zeros(len(sizes), bool)  # a ragged array has elements that do not exist
+        for use in uses:
+            used[use.scopes] = True
+        gaps = order[used[order] & (cells[order, 0] < 0)]
         if len(weights) > 1 or len(gaps) < _FEWEST_STEPS or np.ptp(sizes[gaps]):
             raise Declined("the gaps are not one long chain")
         self._weight, self._states = weights[0], int(sizes[gaps[0]])

@@ -12,9 +12,10 @@ import numpy as np
 from bayesrun.algebra.build import log
 from bayesrun.algebra.graph import Axis, Positions
 from bayesrun.backends.chains import quick, stages
+from bayesrun.backends.chains.emissions import MOST_CELLS
 from bayesrun.backends.chains.links import Clock, Numbering
 from bayesrun.backends.chains.runs import MOST_TINY
-from bayesrun.backends.chains.tables import MOST_CELLS, table_of
+from bayesrun.backends.chains.tables import table_of
 from bayesrun.backends.chains.timeline import FIRST, TERM, Pattern, Timeline
 from bayesrun.errors import Declined
 from bayesrun.limits import Budget
@@ -23,6 +24,7 @@ from bayesrun.native.kernels import Floats, Ints32, Kernel
 from bayesrun.native.tiering import tiering
 
 _MOST_CARRIED, _MOST_PATTERNS, _MOST_OPERATIONS = 22, 5000, 1e11
+_WORTH_UNROLLING = 200  # stages; a shorter chain shares the kernels of two states, and so seldom waits for a compiler
 
 
 class _Pool:
@@ -85,7 +87,7 @@ class Layout:
         if self.operations > _MOST_OPERATIONS or self.length > min(budget.memory / 24, 2**31 - 1):
             raise Declined("too many states would be carried from one step to the next")
         commonest = int(forms[counts.argmax(), stages.PLAIN])
-        self.kernels = quick.kernels(commonest if 2 <= commonest <= MOST_TINY else 2)
+        self.kernels = quick.kernels(commonest if 2 < commonest <= MOST_TINY and self.stages > _WORTH_UNROLLING else 2)
         self._plan = forms.ravel(), codes.whole(), numbers.whole(), timeline.order, timeline.patterns
         self._bound: dict[Kernel[..., Any], Any] = {}
 

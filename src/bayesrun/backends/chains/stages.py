@@ -54,9 +54,10 @@ def add_varying(plan: Plan, form: Ints, index: int, at: int, count: int, cells: 
     for stage in range(count):
         own, place = row(logs, stage, cells), row(rows, stage, step)[0] - first
         if kind == NORMAL:
-            value, scales, heights = row(values, place, 1)[0], row(tables, 1, cells), row(tables, 2, cells)
+            means = row(tables, place % (size // 3), 3 * cells) if size > 3 else tables
+            value, scales, heights = row(values, place, 1)[0], row(means, 1, cells), row(means, 2, cells)
             for cell in range(cells):
-                score = (value - tables[cell]) * scales[cell]
+                score = (value - means[cell]) * scales[cell]
                 own[cell] += heights[cell] - score * score
         elif kind == CODED:
             value = row(values, place, 1)[0]
