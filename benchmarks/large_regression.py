@@ -1,6 +1,6 @@
-"""A hierarchical logistic regression from a thousand rows to a million: compiling, each gradient, and peak memory.
+"""A hierarchical logistic regression from a thousand rows to a million: compiling, each gradient, memory and answers.
 
-    python benchmarks/large_regression.py [--seconds 20]
+    python benchmarks/large_regression.py [--seconds 300]
 
 Each size runs in a new process, whose cache holds the fixed kernels but no code for this model. Compiling is everything
 from the log density's expression to machine code for it and its gradient. The public API shows neither that nor one
@@ -74,7 +74,7 @@ def measure(rows: int, seconds: float) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("--seconds", type=float, default=300)
     seconds = parser.parse_args().seconds
     print("| rows | groups | compiling, s | from data to code, s | gradient, µs | for a row, ns | peak, MB | slope |")
     print("| ---: | ---: | ---: | ---: | ---: | ---: | ---: | --- |")

@@ -66,7 +66,7 @@ def run_backwards(adjoint: Adjoint, recurrence: Recurrence, shared: Shared) -> N
         before = one.add(body.read(adjoint, Constant(positions, (axis,))), handed)
         add_share(latest, before, one.load(latest), one.load(latest_slope))
         body.write(adjoint, Constant(positions, (axis,)), own := one.load(latest))
-        for each, cell in zip([*later, -0.0], coming, strict=True):
+        for each, cell in zip([*later, one.number(-0.0)], coming, strict=True):
             one.store(each, cell)
         lag_at = {read.position: lag for read, lag in lags[piece].items()}
         slopes = [body.value(link.value) for link in adjoint.links[piece] if lag_at.get(link.position) == 1]

@@ -57,9 +57,10 @@ def withheld(chains: Chains) -> WithheldError:
             )
     for block in space.blocks:
         place = space.places[block.free]
-        if isinstance(block.law.distribution, Mixture) and ((rhat >= MOST_RHAT) & ~separate)[place].any():
+        mixed = block.spiked or isinstance(block.law.distribution, Mixture)
+        if mixed and ((rhat >= MOST_RHAT) & ~separate)[place].any():
             message = f"the chains seldom move between the components of the mixture that `{block.law.name}` follows"
-            hint = "widen any narrow spike, or use a prior with no separate spike, such as a horseshoe"
+            hint = "bring the components closer, narrow a vague slab, or use a prior with no spike, such as a horseshoe"
             return WithheldError(message, block.law.span, hint + _UNCHECKED)
     if separate.any() and draws.divergences < 0.05 * draws.length:
         hint = (

@@ -184,7 +184,9 @@ def _plan(space: Space, descendants: Sequence[Law], verb: str = "Sample") -> lis
         buckets = [step.bucket for step in space.steps if bool(step.bucket.before) == chained]
         if summed := [part.variable.name for bucket in buckets for part in bucket.unknown.parts]:
             lines.append(f"Sum out {names(summed)} {how}, and draw from their conditionals afterwards")
-    if recentred := [block.law.name for block in space.blocks if block.centring or block.complete]:
+    if spiked := [block.law.name for block in space.blocks if block.spiked]:
+        lines.append(f"Stretch the spike of {names(spiked)}, so that chains can enter and leave it")
+    if recentred := [k.law.name for k in space.blocks if k.centring or (k.complete and not k.spiked)]:
         lines.append(f"Write {names(recentred)} between the centred and non-centred forms, as the data suggest")
     if space.dimension:
         size = f"{space.dimension:,} unconstrained dimension{'s' * (space.dimension > 1)}"
