@@ -201,13 +201,22 @@ class _Rebound(Model):
         evaluator = self._origin._evaluator
         return Model(evaluator.declarations, {**evaluator.data, **self._rebinding.data}, evaluator.budget)  # type: ignore[dict-item]
 
-    _evaluator = property(lambda self: self._built._evaluator)  # type: ignore[assignment]
-    _query = property(lambda self: self._built._query)  # type: ignore[assignment]
+    _evaluator = property(lambda self: self._built._evaluator)
+    _query = property(lambda self: self._built._query)
 
     def _answering(self, text: str) -> tuple[Model, Planner | None]:
-        names = _names_used(text)
-        lends = names is not None and names.isdisjoint(self._rebinding.data)
-        return (self._origin, self._planner) if lends else (self._built, None)
+        return (self._origin, self._planner) if self._may_borrow(_names_used(text)) else (self._built, None)
+
+    def _may_borrow(self, names: frozenset[str] | None) -> bool:
+        return names is not None and names.isdisjoint(self._rebinding.data)
+
+    def run(self, **options: Any) -> Answers:
+        evaluator = self._origin._evaluator
+        if not all(map(self._may_borrow, map(names_used, evaluator.declarations.queries))):
+            return self._built.run(**options)
+        settings = self._with(options)
+        answers = [evaluator.answer(query, settings, planner=self._planner) for query in evaluator.queries]
+        return Answers(answers, self._origin.notes)
 
     def with_data(self, **data: Any) -> Model:
         return self._origin._with_data(_converted(data), self._rebinding)

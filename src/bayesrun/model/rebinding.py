@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -84,7 +84,7 @@ class _Input(NamedTuple):
     """What new values must be like, and where they go. Under a likelihood, the elements in `gaps` are variables."""
 
     shape: tuple[int, ...]
-    kind: str
+    kind: Literal["number", "truth"]
     gaps: np.ndarray | None
     likelihoods: list[_Likelihood]
     variables: list[RandomVariable]
@@ -193,7 +193,8 @@ def _inputs(model: Model) -> Iterator[tuple[str, _Input]]:
         if plain and named and everywhere[name] == 1 + len(stated) + len(observed.get(name, ())):
             found = [_likelihood(model, seen, data) for seen in model.observations if seen.law.name == name]
             if len(likelihoods := [own for own in found if own]) == len(stated):
-                gaps, kind = np.isnan(data), "truth" if value.states else "number"
+                kind: Literal["number", "truth"] = "truth" if value.states else "number"
+                gaps = np.isnan(data)
                 spare = any(own.places is not None for own in likelihoods)
                 yield (
                     name,

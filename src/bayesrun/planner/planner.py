@@ -171,7 +171,7 @@ class Planner:
     def _inputs(self, situation: Situation) -> Inputs:
         findings = situation.conditions.findings
         arrays: Inputs = findings.arrays if isinstance(findings, Series) else {}  # type: ignore[assignment]
-        return arrays if self._rebinding is None else {**self._rebinding.values, **arrays}
+        return arrays if self._rebinding is None else {**self._rebinding.values, **arrays}  # type: ignore[dict-item]
 
     def _plan_key(
         self, situation: Situation, inputs: Inputs, targets: Sequence[Array] | None, settings: Settings

@@ -63,7 +63,7 @@ def plan_of(
     for law in reduction.laws:
         origin, rows = reduction.origins.get(law, (law, slice(None)))
         source = sources.get(origin) or origin.variable
-        if source not in inputs or not law.observed:
+        if source is None or source not in inputs or not law.observed:
             continue
         at = origin.positions[rows] if isinstance(source, RandomVariable) else None
         held = known(Array(law.value.expr, (law.plate, *law.value.dims)))

@@ -113,7 +113,7 @@ class Posterior(ABC):
     @abstractmethod
     def marginal(self, x: Expr) -> Marginal: ...
 
-    def marginals(self, x: Array) -> list[Marginal]:
+    def marginals(self, x: Array) -> Sequence[Marginal]:
         """For each element, in row-major order."""
         from bayesrun.algebra.arrays import element
 

@@ -43,7 +43,7 @@ def _likeliest(scope: QueryScope, node: ast.Call) -> Question:
             raise ModelError(
                 "`map` needs the variables whose states are wanted", hint="as in `map(A, B)`; for all, use `mpe()`"
             )
-        runs = [run for argument in node.arguments if (run := long_run(scope.value(argument)))]
+        runs = list(filter(None, (long_run(scope.value(argument)) for argument in node.arguments)))
         if len({run.variable for run in runs}) == len(node.arguments):
             return scope.finish(_Paths(runs, False).question(), (), node.given)
         elements = list(dict.fromkeys(place for argument in node.arguments for place in _elements(scope, argument)))
@@ -148,7 +148,7 @@ def _sample(scope: QueryScope, node: ast.Call) -> Question:
     size = arguments(node, ("n",), 1, conditions=True)["n"]
     with located(size.span):
         count = known_count(scope.value(size), "the number of draws", 1)
-    runs = [run for variable in scope.model.variables if (run := whole_run(scope.model, variable))]
+    runs = list(filter(len, (whole_run(scope.model, variable) for variable in scope.model.variables)))
     if not runs:
         raise ModelError("this model has no variables to draw", hint="declare some with `prior` or `node`")
     elements, arrays = Chained(runs), cache(lambda: [array for run in runs for array in run.arrays])

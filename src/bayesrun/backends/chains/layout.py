@@ -139,7 +139,7 @@ class Layout:
         """What the rows of all the terms hold, with new values for some laws."""
         parts = []
         for term, (law, table) in enumerate(zip(self._laws, self._tables, strict=True)):
-            if law in observed:
+            if law is not None and law in observed:
                 parts.append(table.data_for(observed[law], checked=term in self._moving))
             elif table.kind != stages.FIXED:
                 parts.append(table.data)

@@ -199,7 +199,7 @@ class ChainPosterior(Rebindable):
             places = self._layout.places(
                 self._layout.numbering.of(variable, np.arange(variable.size)), len(variable.outcomes)
             )
-            values[variable] = states_along(paths, places) + float(variable.lowest)
+            values[variable] = np.add(states_along(paths, places), variable.lowest, dtype=np.float64)
         return values, "forward"
 
     def cost(self) -> str:
@@ -210,4 +210,4 @@ class ChainPosterior(Rebindable):
 
 
 def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts or [[]])
+    return parts[0] if len(parts) == 1 else np.concatenate(parts or [np.empty(0)])

@@ -52,7 +52,7 @@ class Repeats(NamedTuple):
                 if not shift:
                     still.append(column[: step or None])
                     continue
-                ends = np.searchsorted(starts, np.r_[column[:step], column[-step:]], "right") - 1
+                ends = starts.searchsorted(np.concatenate([column[:step], column[-step:]]), "right") - 1
                 if ends.min() < max(ends.max(), 0) or strides[ends[0]] not in (0, shift):
                     return None
                 strides[ends[0]] = shift
@@ -120,10 +120,10 @@ class Repeats(NamedTuple):
         chosen = chosen[np.argsort(seen[elements[chosen]], kind="stable")]
         elements, shifts = elements[chosen], steps * shifts[chosen]
         own_seen, own_places = seen[elements], places[elements]
-        block = np.searchsorted(own_seen, [middle, middle + period])
-        elements = _with_copies(elements, shifts, *block, copies)
-        seen[elements] = _with_copies(own_seen, np.broadcast_to(period, len(own_seen)), *block, copies)
-        places[elements] = _with_copies(own_places, np.zeros_like(own_places), *block, copies)
+        start, end = np.searchsorted(own_seen, [middle, middle + period]).tolist()
+        elements = _with_copies(elements, shifts, start, end, copies)
+        seen[elements] = _with_copies(own_seen, np.broadcast_to(period, len(own_seen)), start, end, copies)
+        places[elements] = _with_copies(own_places, np.zeros_like(own_places), start, end, copies)
         return Stages(
             _with_copies(order, steps * self.rows[kinds], offsets[middle], offsets[middle + period], copies),
             _with_copies(patterns, np.zeros_like(patterns), middle, middle + period, copies),
