@@ -66,7 +66,7 @@ class Switched:
             or 8 * count * (self.system.records + 3 * self.system.state) > budget.memory
         ):
             raise Declined("the discrete variables that it depends on have too many joint states")
-        self._numbers = self.system.numbers(values, count)
+        self._numbers = self.system.tables.numbers(values, count)
         if not np.isfinite(self._numbers).all():
             raise Declined("an argument of a Normal distribution is out of its range")
         self._solve(self._numbers)
@@ -75,7 +75,7 @@ class Switched:
         if not values.keys().isdisjoint(self.rest.laws):
             raise Declined("the evidence on its discrete part has changed")
         other = copy(self)
-        other._solve(self.system.with_observed(self._numbers, values))
+        other._solve(self.system.tables.with_observed(self._numbers, values))
         return other
 
     def _elements(self, exprs: Iterable[Expr], first: Sequence[Element] = ()) -> list[Element]:

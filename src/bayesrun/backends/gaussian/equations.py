@@ -37,6 +37,15 @@ class Equation(NamedTuple):
     spread: Array
     is_matrix: bool
 
+    @property
+    def size(self) -> int:
+        """That of one row's value."""
+        return self.offset.shape[-1]
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return self.offset, self.spread, *self.slopes
+
     def links(self, numbering: Numbering) -> Links:
         law, rows = self.law, self.law.plate.size
         positions = law.positions.reshape(rows, -1)
@@ -44,10 +53,8 @@ class Equation(NamedTuple):
         return Links(numbering.table(self.columns, rows), defines)
 
     def values(self) -> Floats:
-        """What is observed, with a row for each of the plate's, or one of zeros if nothing is."""
+        """What is observed, with a row for each of the plate's, and zeros for the gaps."""
         law = self.law
-        if not law.observed:
-            return np.zeros((1, self.offset.shape[-1]))
         gaps = {variable: np.zeros((1, variable.size)) for variable in law.variables}
         found = evaluate(Array(law.value.expr, (law.plate, *law.value.dims)), gaps)  # type: ignore[arg-type]
         return found.reshape(law.plate.size, -1)

@@ -36,7 +36,7 @@ class Likelihood(Routine):
     kernels = gradient.likelihoods, gradient.likelihoods_adjoint
 
     def __init__(self, system: System) -> None:
-        self.system, self._numbers = system, system.numbers(None)[0]
+        self.system, self._numbers = system, system.tables.numbers(None)[0]
         plan = np.append(system.plan, np.zeros(len(system.plan) % 2, np.int32))
         self.inputs, self.operations = (plan, self._numbers), system.cost
         self.work = padded(len(self._numbers)) + system.state + gradient.work_size(system.room)
@@ -45,17 +45,17 @@ class Likelihood(Routine):
             raise Declined("the Kalman filter would not fit in memory")
         arrays = [
             _root(equation) if array is equation.spread else array
-            for equation, array, _ in system.arrays()
+            for equation, array, _ in system.tables.arrays()
             if array.expr.sources
         ]
-        self.argument = _joined(arrays, max(system.free, system.parts))
+        self.argument = _joined(arrays, max(system.tables.free, system.parts))
 
     def holds(self, laws: Iterable[Law]) -> bool:
         """Whether the values of these laws reach compiled code as its `inputs`."""
-        return self.system.free > 0 and {equation.law for equation in self.system.equations}.issuperset(laws)
+        return self.system.tables.free > 0 and {equation.law for equation in self.system.equations}.issuperset(laws)
 
     def inputs_for(self, values: Mapping[Law, Floats]) -> tuple[NDArray[Any], ...]:
-        return self.inputs[0], self.system.with_observed(self._numbers, values)
+        return self.inputs[0], self.system.tables.with_observed(self._numbers, values)
 
     @cached_property
     def has_only_scales(self) -> bool:
@@ -67,7 +67,7 @@ class Likelihood(Routine):
         return positive and not any(a.expr.sources for a in moved) and all(n.operation in _SCALING for n in steps)
 
     def solution(self, argument: Floats, repeats: int) -> Solution:
-        numbers = np.concatenate([argument[: self.system.free], self._numbers[self.system.free :]])
+        numbers = np.concatenate([argument[: self.system.tables.free], self._numbers[self.system.tables.free :]])
         return Solution(self.system, numbers, repeats)
 
     def __call__(self, arguments: Floats) -> Floats:

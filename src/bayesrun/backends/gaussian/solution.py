@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesrun.algebra.emission.memory import aligned
 from bayesrun.backends.gaussian.passes import filtering, smoothing
-from bayesrun.backends.gaussian.passes.layout import STARTS
+from bayesrun.backends.gaussian.passes.layout import plan_of, state_of
 from bayesrun.backends.gaussian.system import System
 from bayesrun.native.kernels import Floats, Kernel
 from bayesrun.native.lanes import WIDTH
@@ -45,7 +45,7 @@ class Solution:
 
     @property
     def filtered_means(self) -> Floats:
-        return self._state[self._system.sizes[STARTS + 1] :][: self._system.held]
+        return state_of(plan_of(self._system.plan), self._state).filtered[: self._system.held]
 
     @cached_property
     def filtered_variances(self) -> Floats:

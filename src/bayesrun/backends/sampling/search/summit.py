@@ -18,6 +18,7 @@ from bayesrun.limits import Budget
 _ROUNDS = 80
 _LEVEL = 1e-7  # a change in the log density that counts as none
 _BRIEF = 1e5
+_NEAR_BOUND = 36.0  # a free coordinate this large gives a value within rounding of a bound
 _AT_BOUND = 800.0  # a free coordinate this large gives a bound exactly
 
 
@@ -33,7 +34,7 @@ def summit(
         return peak.position, notes
     position, scales = _scaled_climb(space, space.density, position if corner is None else corner, budget)
     pinned = _at_bounds(space, position, space.density(position)[0], scales, what)
-    position[pinned] = np.sign(position[pinned]) * np.maximum(np.abs(position[pinned]), 36)
+    position[pinned] = np.sign(position[pinned]) * np.maximum(np.abs(position[pinned]), _NEAR_BOUND)
 
     def inner(point: Floats) -> tuple[float, Floats]:
         whole = position.copy()
@@ -88,12 +89,39 @@ def _changes(step: Floats, position: Floats, peak: Peak) -> Floats:
 def _scaled_climb(space: Space, density: Density, position: Floats, budget: Budget) -> tuple[Floats, Floats]:
     """A coordinate on a far larger scale than the rest does not move until its scale is known. Also gives those."""
     bounded = np.concatenate([np.full(block.free.size, block.bounded) for block in space.blocks])
-    for _ in range(3):
+    for _ in range(4):
         with np.errstate(all="ignore"):
             variances = 1 / np.abs(np.diag(curvature(density, position)))
         variances = np.where((variances > 0) & (variances < np.where(bounded, 1, 1e60)), variances, 1.0)
+        before = density(position)[0]
         position = climb(density, position[None], 10_000, budget, variances, brief=space.cost < _BRIEF)[0][0]
+        for at in np.flatnonzero(bounded & (variances == 1)).tolist():
+            position[at] = _across_plateau(density, position, at)
+        if density(position)[0] - before <= 1e-13 * abs(before):
+            break
     return position, np.sqrt(variances)
+
+
+def _across_plateau(density: Density, position: Floats, at: int) -> float:
+    """Near a bound, a log or a logit has so little effect that a climb halts. Go on the way that it slopes."""
+    (height, slope), here, moved = density(position), position[at], position.copy()
+
+    def gain(there: float) -> float:
+        moved[at] = there
+        return density(moved)[0] - height
+
+    way = np.sign(slope[at])
+    if not way or way * here >= _NEAR_BOUND:
+        return float(here)
+    edge = way * (abs(here) + _NEAR_BOUND)
+    if -_LEVEL < gain(edge) < 1e-3 and not gain(-edge) > -1e-3:
+        return float(edge)
+    best, most = here, _LEVEL
+    for there in np.clip(here, -_NEAR_BOUND, _NEAR_BOUND) + way * np.arange(2, 2 * _NEAR_BOUND, 2):
+        if not (gained := gain(there)) > most - 2 * _LEVEL:
+            break
+        best, most = (there, gained) if gained > most else (best, most)
+    return float(best)
 
 
 def _values(space: Space, positions: Floats) -> Floats:
@@ -107,6 +135,9 @@ def _at_bounds(space: Space, position: Floats, height: float, scales: Floats, wh
         pushed = position.copy()
         pushed[at] = 2 * here + np.copysign(10 * max(scales[at], 1), here)
         gain = space.density(pushed)[0] - height
+        if np.isnan(gain) and abs(here) > 100:
+            # The value would underflow, so judge by the way that it came.
+            gain = height - space.density(np.where(pushed == position, position, position / 2))[0]
         if gain > 1e-3:
             raise _no_maximum(space, at, f"the {what} has no maximum: it keeps rising")
         if gain > -_LEVEL or (np.isnan(gain) and abs(here) > 100):
