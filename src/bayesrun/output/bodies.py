@@ -33,6 +33,9 @@ def blocks(answer: Answer, written_to: str | None = None, most: int = 1000, show
     if written_to:
         return [sentence(f"{answer.result.detail:,} rows written to {written_to}")]
     result, left_out = answer.result.abridged(most, shown)
+    if result.kind == "several" and isinstance(result.content, dict) and len(result.content) > most:
+        left_out = len(result.content) - shown - isinstance(result.detail, Form)
+        result = result._replace(content=dict(itertools.islice(result.content.items(), shown)), detail=None)
     rest = [sentence(f"and {left_out:,} more; --json gives them all", QUIET)] if left_out else []
     return [*_BODIES[result.kind](result), *rest]
 

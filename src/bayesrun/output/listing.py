@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import takewhile
 from pathlib import Path
 
-from pygments.token import Comment, Keyword, Literal, Name, Operator
+from pygments.token import Comment, Keyword, Literal, Name, Operator, is_token_subtype
 
 from bayesrun.colouring.lexer import BayesLexer
 from bayesrun.errors import Source
@@ -36,7 +36,7 @@ def source_html(source: Source) -> str:
             break
     lines = [""]
     for _, token, piece in BayesLexer().get_tokens_unprocessed("\n".join(kept)):
-        kind = next((own for parent, own in _CLASSES.items() if token in parent), None)
+        kind = next((own for parent, own in _CLASSES.items() if is_token_subtype(token, parent)), None)
         first, *others = (f"<span class={kind}>{text(own)}</span>" if kind else text(own) for own in piece.split("\n"))
         lines[-1] += first
         lines += others

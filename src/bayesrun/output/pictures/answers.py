@@ -24,7 +24,7 @@ from bayesrun.output.pictures.arrays import MOST_ROWS, Family, extremes, familie
 from bayesrun.output.pictures.charts import Band, Bars, Forest, Shares, Spread, Track
 from bayesrun.output.pictures.densities import lone_density, number_density, summary_density
 from bayesrun.output.pictures.diagram import timely
-from bayesrun.output.pictures.inquiry import Inquiry, looking, without_prior
+from bayesrun.output.pictures.inquiry import Inquiry, looking, reason, without_prior
 from bayesrun.output.pictures.predictions import readings
 from bayesrun.output.pictures.records import policy_pictures, ranked_picture, record_pictures
 from bayesrun.output.pictures.style import SERIES, Picture
@@ -40,8 +40,11 @@ MOST_PICTURES, _MOST_DENSITIES, _MOST_COMPARED = 12, 8, 1500
 def pictures_of(answer: Answer, together: bool = False) -> list[Picture]:
     """Empty for an answer that is best read as a table. With `together`, several numbers share one forest."""
     with looking():
-        chooser = _Chooser(answer, together)
-        found = list(islice(getattr(chooser, answer.result.kind, list)(), MOST_PICTURES + 1))
+        found: list[Picture] = []
+        try:
+            found.extend(islice(getattr(_Chooser(answer, together), answer.result.kind, list)(), MOST_PICTURES + 1))
+        except BayesError as error:
+            found.append(Picture(None, f"A picture is left out: {reason(error)}."))
     if len(found) > MOST_PICTURES:
         found[-1] = Picture(None, f"Only the first {MOST_PICTURES} pictures are drawn; ask about fewer quantities.")
     return found
@@ -63,9 +66,7 @@ class _Chooser:
         names = timely(self.inquiry.model)
         named = self.function == "filter" or not names.isdisjoint(mentions(self.inquiry.call))
         for subject in self.inquiry.subjects:
-            if not names.isdisjoint(source.name for source in subject.value.expr.sources) or (
-                named and len(self.inquiry.subjects) == 1
-            ):
+            if not names.isdisjoint(subject.variables) or (named and len(self.inquiry.subjects) == 1):
                 names |= {subject.name, f"({subject.name})"}
         return names
 
@@ -105,7 +106,7 @@ class _Chooser:
         if self.function == "P":
             elements = ElementNames(f"({subject.name})", subject.value.labels)
         if len(shape) == 2 and not is_interval and min(shape) > 3:
-            yield matrix_picture(name, *subject.value.labels, values)
+            yield matrix_picture(name, subject.value.labels[0], subject.value.labels[1], values)
             return
         blank, flat = np.full(math.prod(shape), np.nan), values.reshape(math.prod(shape), -1)
         spread = Spread(flat[:, 0], blank, flat[:, 1], "interval") if is_interval else Spread(blank, flat[:, 0], blank)
@@ -218,15 +219,13 @@ class _Chooser:
                 continue
             rows = chances[family.places] if isinstance(chances, np.ndarray) else [chances[at] for at in family.places]
             if len(own) <= len(SERIES):
-                yield Picture(
-                    Shares(
-                        family.name, "step" if family.in_time(self.timely) else "index", steps, own, np.asarray(rows)
-                    )
-                )
+                along = "step" if family.in_time(self.timely) else "index"
+                yield Picture(Shares(family.name, along, steps, own, np.asarray(rows)))
             else:
                 yield matrix_picture(f"P({family.name})", own, steps.astype(int).tolist(), np.transpose(rows))
         if rest:
-            yield self._bars(*([own[at] for at in rest[:_MOST_COMPARED]] for own in (names, states, chances)))
+            del rest[_MOST_COMPARED:]
+            yield self._bars([names[at] for at in rest], [states[at] for at in rest], [chances[at] for at in rest])
 
     def _bars(self, names: list[str], states: list[tuple[str, ...]], chances: list[Sequence[float]]) -> Picture:
         """Where there are too many, those that the evidence moves most."""

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesrun.errors import BayesError
+from bayesrun.limits import collector_paused
 from bayesrun.output.pictures.graph import Graph
 from bayesrun.output.pictures.style import Chart
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.text import Text
 
+_MARGIN = 4  # points
 _settings_lock = threading.Lock()  # Matplotlib's settings are global
 
 
@@ -79,20 +81,30 @@ def _font_for(character: str) -> str | None:
     return None
 
 
+def _fit(ax: Axes, size: np.ndarray) -> None:
+    """Leave room for the lettering. Measuring it once takes a third of the time that a layout engine does."""
+    outer = ax.get_tightbbox(for_layout_only=True)
+    assert outer is not None
+    before, after = abs(outer.get_points() - ax.bbox.get_points()) + _MARGIN
+    low, high = before, size - np.maximum(after, (10, 0))
+    low = np.minimum(low, high - size / 8)
+    ax.set_position((*low / size, *(high - low) / size))
+
+
 def svg(chart: Chart, size: tuple[float, float], salt: str) -> str:
     """What goes inside an `<svg>` element, in points. Text stays text, for the reader's browser to set."""
     import matplotlib.style
     from matplotlib.figure import Figure
 
     settings = {"svg.fonttype": "none", "svg.hashsalt": salt, "font.family": "DejaVu Sans"}
-    with _settings_lock, matplotlib.style.context(["default", settings]), warnings.catch_warnings():
+    with _settings_lock, matplotlib.style.context(["default", settings]), warnings.catch_warnings(), collector_paused():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        if isinstance(chart, Graph):
-            ax = Figure(size).add_axes((0, 0, 1, 1))
-        else:
-            ax = Figure(size, layout="constrained").add_subplot()
+        figure = Figure(size, dpi=72)
+        ax = figure.add_axes((0, 0, 1, 1) if isinstance(chart, Graph) else (0.15, 0.2, 0.8, 0.7))
         _draw(chart, ax)
-        ax.figure.canvas.figure.savefig(text := io.StringIO(), format="svg", transparent=True)
+        if ax.axison:
+            _fit(ax, 72 * np.array(size))
+        figure.savefig(text := io.StringIO(), format="svg", transparent=True)
     whole = text.getvalue()
     inside = whole[whole.index("<g ") : whole.rindex("</svg>")]
     # Matplotlib numbers its groups afresh in each figure, and a page may not repeat an id.

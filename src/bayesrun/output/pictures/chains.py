@@ -29,10 +29,17 @@ class Diagnosis(NamedTuple):
     pictures: list[Picture]
 
 
-class _Drawn(NamedTuple):
-    names: list[str]
+class _Quantity(NamedTuple):
+    name: str
     draws: Floats
+    rhat: float
+    bulk: float
+    tail: float
     divergences: int | None
+
+    def cells(self) -> list[str]:
+        figures = (self.rhat, ".3f"), (self.bulk, ",.0f"), (self.tail, ",.0f")
+        return [self.name, *("NA" if np.isnan(figure) else f"{figure:{style}}" for figure, style in figures)]
 
 
 def rank_counts(draws: Floats) -> Floats:
@@ -43,80 +50,53 @@ def rank_counts(draws: Floats) -> Floats:
     return np.array([np.bincount(chain, minlength=_BINS) for chain in bins.reshape(draws.shape)], np.float64)
 
 
-def _drawn(inquiry: Inquiry, subject: Subject) -> _Drawn | None:
+def _quantities(inquiry: Inquiry, subject: Subject) -> list[_Quantity]:
+    """The elements of a subject that vary along chains; of very many, some at even steps."""
+    from bayesrun.posteriors.diagnostics import ess_bulk, ess_tail, rhat
     from bayesrun.posteriors.draws import Draws
 
     present = np.flatnonzero(subject.value.present())
-    if (
-        subject.name in (names := inquiry.model.names.variables)
-        and inquiry.model.existing(names[subject.name]) is not None
-    ):
-        present = np.array([at for _, at in inquiry.model.elements_of(names[subject.name])])
-    if not len(present):
-        return None
-    places = present[:: -(-len(present) // _MOST_ELEMENTS)]
+    places = present[:: max(1, -(-len(present) // _MOST_ELEMENTS))]
     axis, indices = unravel(subject.value.dims, places)
 
-    def read(posterior: Posterior, xs: Sequence[Array]) -> _Drawn | None:
+    def read(posterior: Posterior, xs: Sequence[Array]) -> list[_Quantity]:
         if not (isinstance(posterior, Draws) and posterior.markov and xs[0].expr.sources):
-            return None
+            return []
         sample, diverging = posterior.sample(xs[0]), getattr(posterior, "statistics", {}).get("diverging")
-        names = [subject.elements[at] for at in places[~sample.constant].tolist()]
-        return _Drawn(names, sample.draws[..., ~sample.constant], None if diverging is None else int(diverging.sum()))
+        figures = np.transpose([measure(sample.draws) for measure in (rhat, ess_bulk, ess_tail)]).tolist()
+        divergences = None if diverging is None else int(diverging.sum())
+        return [
+            _Quantity(subject.elements[int(places[at])], sample.draws[..., at], worst, bulk, tail, divergences)
+            for at, (worst, bulk, tail) in enumerate(figures)
+            if not sample.constant[at]
+        ]
 
     with suppress(BayesError):
         return inquiry.ask([Array(substitute(subject.value.expr, indices), (axis,))], read)
-    return None
+    return []
 
 
 def diagnosis(answer: Answer) -> Diagnosis | None:
-    """For an answer that rests on Markov chains whose draws are kept."""
+    """For an answer that rests on Markov chains whose draws are kept. One about nothing else shows the parameters."""
     if answer.origin is None or answer.method not in ("nuts", "gibbs"):
         return None
-    from bayesrun.posteriors import diagnostics
-
     with looking():
         inquiry = Inquiry(*answer.origin)
         if inquiry.each or inquiry.function == "filter" or all(own.finite for own in inquiry.model.variables):
             return None
-        subjects = (inquiry.subjects or inquiry.everything("prior"))[:_MOST_SUBJECTS]
+        subjects = inquiry.subjects or inquiry.everything("prior")
         if inquiry.call and inquiry.function == "P" and (found := threshold(inquiry, inquiry.call.arguments[0])):
-            subjects = [found[0], *subjects]
-        parts = [part for subject in subjects if (part := _drawn(inquiry, subject)) and part.names]
-        rows = [
-            (-rhat, name, bulk, tail, part.draws[..., at])
-            for part in parts
-            for at, (name, rhat, bulk, tail) in enumerate(
-                zip(
-                    part.names,
-                    *(
-                        measure(part.draws)
-                        for measure in (diagnostics.rhat, diagnostics.ess_bulk, diagnostics.ess_tail)
-                    ),
-                    strict=True,
-                )
-            )
-        ]
-    if not rows:
+            subjects = [found[0]]
+        quantities = [own for subject in subjects[:_MOST_SUBJECTS] for own in _quantities(inquiry, subject)]
+    if not quantities:
         return None
-    if many := len(rows) > _MOST_PLOTS:
-        rows.sort(key=lambda row: row[0])
-    (chains, length, _), divergences = parts[0].draws.shape, parts[0].divergences
-    told = f"{chains} chains of {length:,} draws" + f", with {divergences or 'no'} divergences" * (
-        divergences is not None
-    )
-    told += f". Of {len(rows):,} quantities checked, those with the highest R-hat come first" * many
-    table = [
-        [
-            name,
-            *(
-                f"{figure:{style}}" if np.isfinite(figure) else "NA"
-                for figure, style in ((-rhat, ".3f"), (bulk, ",.0f"), (tail, ",.0f"))
-            ),
-        ]
-        for rhat, name, bulk, tail, _ in rows[:_MOST_LISTED]
-    ]
-    return Diagnosis(
-        [sentence(f"{told}."), Grid([["", "R-hat", "bulk ESS", "tail ESS"], *table], "<>>>")],
-        [Picture(Ranks(name, rank_counts(draws))) for _, name, _, _, draws in rows[:_MOST_PLOTS]],
-    )
+    (chains, length), divergences = quantities[0].draws.shape, quantities[0].divergences
+    told = f"{chains} chains of {length:,} draws"
+    if divergences is not None:
+        told += f", with {divergences or 'no'} divergence{'s' * (divergences != 1)}"
+    if len(quantities) > _MOST_PLOTS:
+        quantities.sort(key=lambda own: -np.nan_to_num(own.rhat))
+        told += f". Of {len(quantities):,} quantities checked, those with the highest R-hat come first"
+    table = Grid([["", "R-hat", "bulk ESS", "tail ESS"], *(own.cells() for own in quantities[:_MOST_LISTED])], "<>>>")
+    pictures = [Picture(Ranks(own.name, rank_counts(own.draws))) for own in quantities[:_MOST_PLOTS]]
+    return Diagnosis([sentence(f"{told}."), table], pictures)

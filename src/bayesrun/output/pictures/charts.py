@@ -309,12 +309,12 @@ class Heat(NamedTuple):
         image = ax.imshow(
             self.values,
             "RdBu" if signed else "Blues",
-            vmin=-reach * signed,
+            vmin=float(-reach * signed),
             vmax=reach,
             aspect="auto",
             interpolation="none",
         )
-        ax.figure.colorbar(image, ax=ax).ax.tick_params(labelsize=LETTERS - 1)
+        ax.figure.colorbar(image, ax.inset_axes((1.03, 0, 0.035, 1))).ax.tick_params(labelsize=LETTERS - 1)
         for axis, labels, most in (ax.yaxis, self.rows, 16), (ax.xaxis, self.columns, 10):
             shown = range(0, len(labels), -(-len(labels) // most))
             axis.set_ticks(shown, [shortened(labels[at], 14) for at in shown])

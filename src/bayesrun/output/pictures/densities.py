@@ -11,7 +11,7 @@ import numpy as np
 from bayesrun.algebra.graph import Array
 from bayesrun.algebra.operations import Floats
 from bayesrun.errors import BayesError
-from bayesrun.model.values import Value, numeric
+from bayesrun.model.values import Value
 from bayesrun.output.numbers import number, probability
 from bayesrun.output.outline import Outline, bulk, outline
 from bayesrun.output.pictures.charts import Density, Region
@@ -112,9 +112,11 @@ def number_density(inquiry: Inquiry, answer: Answer) -> Picture | None:
 
 
 def _constant(inquiry: Inquiry, node: ast.Expression) -> float | None:
-    value = inquiry.scope.value(node)
-    known = None if value.dims or value.states else numeric(value).known()
-    return None if known is None else float(known)
+    with suppress(BayesError):  # a state's name means nothing by itself
+        value = inquiry.scope.value(node)
+        known = None if value.dims or value.states else value.known()
+        return None if known is None else float(known)
+    return None
 
 
 def threshold(inquiry: Inquiry, event: ast.Expression) -> tuple[Subject, float, float] | None:

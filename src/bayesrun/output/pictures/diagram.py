@@ -1,30 +1,20 @@
-"""A model as nodes and links, with an array as one node on a plate, and what is known about each."""
+"""A model as nodes and links, with an array as one node on a plate."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
-from bayesrun.algebra.graph import Array, Source
-from bayesrun.errors import BayesError, listing
+from bayesrun.algebra.graph import Source
 from bayesrun.model.conditions import Conditions
 from bayesrun.model.laws import Law
 from bayesrun.model.model import Model
 from bayesrun.model.networks import GaussianLaw, TableLaw
 from bayesrun.model.series import Series
-from bayesrun.model.values import from_variable
 from bayesrun.model.variables import RandomVariable
 from bayesrun.output.numbers import number
-from bayesrun.output.pictures.densities import sketch
-from bayesrun.output.pictures.graph import Link, Node
-from bayesrun.output.pictures.inquiry import looking, modest, reason, roughly
-from bayesrun.output.pictures.tables import as_counts
-from bayesrun.posteriors.base import Posterior
-from bayesrun.queries.question import Context
-
-_MOST_SKETCHES = 24
+from bayesrun.output.pictures.graph import Kind, Link, Node
 
 
 def _names(sources: Iterable[Source]) -> list[str]:
@@ -49,21 +39,18 @@ def _lagged(law: Law) -> set[str]:
 
 def links(model: Model) -> list[Link]:
     found: dict[Link, None] = {}
-    for law in [
-        *(law for law in model.laws if law.variable and law.variable.role != "missing"),
-        *(seen.law for seen in model.observations),
-    ]:
-        head = law.variable.name if law.variable and law.variable.role != "missing" else law.name
+    defining = [(law.variable.name, law) for law in model.laws if law.variable and law.variable.role != "missing"]
+    for head, law in [*defining, *((seen.law.name, seen.law) for seen in model.observations)]:
         lagged = _lagged(law)
         found |= {Link(tail, head, "lagged" if tail in lagged else "causes"): None for tail in _names(law.parents)}
     with_laws, known = {law.name for law in model.laws}, {variable.name for variable in model.variables}
     decisions = model.names.declarations.decisions
     for edge in model.edges:
         tail, head = (name if name in known else name.partition("[")[0] for name in edge[:2])
-        if not edge.directed or head not in with_laws:
-            found[
-                Link(tail, head, "undirected" if not edge.directed else "informs" if head in decisions else "causes")
-            ] = None
+        if not edge.directed:
+            found[Link(tail, head, "undirected")] = None
+        elif head not in with_laws:
+            found[Link(tail, head, "informs" if head in decisions else "causes")] = None
     for at, joined in enumerate(_factors(model)):
         pairs = [joined] if len(joined) == 2 else [[name, _factor_name(at)] for name in joined]
         found |= {Link(tail, head, "undirected"): None for tail, head in pairs}
@@ -80,7 +67,7 @@ def _factors(model: Model) -> list[list[str]]:
 
 
 def _factor_name(at: int) -> str:
-    return f"`{at}"  # No name in a model has a backtick.
+    return f"\n{at}"  # No name in a model has a line break.
 
 
 def timely(model: Model) -> set[str]:
@@ -116,79 +103,12 @@ def nodes(model: Model, conditions: Conditions, asked: Collection[str] = ()) -> 
             else:
                 remark = "set to " if variable in done else "= "
                 remark += variable.states[int(value)] if variable.states else number(float(value))
-        kind = "decision" if variable.name in declarations.decisions else "chance"
+        kind: Kind = "decision" if variable.name in declarations.decisions else "chance"
         remark = "soft evidence" if variable in soft else remark
-        found.append(
-            Node(
-                variable.name,
-                kind,
-                variable.domain,
-                remark,
-                variable in known or variable in soft,
-                variable.name in asked,
-            )
-        )
+        shaded = variable in known or variable in soft
+        found.append(Node(variable.name, kind, variable.domain, remark, shaded, variable.name in asked))
     for name, seen in {seen.law.name: seen for seen in model.observations}.items():
         plate = (range(int(seen.law.summary.rows)),) if seen.law.summary else seen.data.domain
         found.append(Node(name, "chance", plate, ", ".join(families.get(name, ())), True))
     found += (Node(_factor_name(at), "factor") for at, joined in enumerate(_factors(model)) if len(joined) > 2)
     return [*found, *(Node(name, "utility") for name in declarations.utilities)]
-
-
-def with_marginals(context: Context, bare: list[Node]) -> tuple[list[Node], list[str]]:
-    """The nodes with the distribution of each that is single and unobserved, and a sentence for each gap."""
-    model, by_name = context.planner.model, {node.name: node for node in bare}
-    known = Series.of(context.whole().conditions.known).arrays
-    single = [own for own in model.variables if own.range and not (own.domain or own.role == "missing" or own in known)]
-    lacking: dict[str, list[str]] = {}
-    with looking():
-        if stated := [own for own in single if own.states]:
-            with suppress(BayesError):
-                for own, chances in _network_tables(context, stated):
-                    by_name[own.name] = _with_chances(by_name[own.name], own, chances)
-                    single.remove(own)
-        if len(single) > _MOST_SKETCHES:
-            return list(by_name.values()), ["The distributions are left out: there are too many to find quickly."]
-        for variable in single:
-            try:
-                by_name[variable.name] = _with_marginal(context, variable, by_name[variable.name])
-            except BayesError as error:
-                lacking.setdefault(reason(error), []).append(f"`{variable.name}`")
-    gaps = [f"No distribution is drawn for {listing(names, most=4)}: {why}." for why, names in lacking.items()]
-    return list(by_name.values()), gaps
-
-
-def _network_tables(context: Context, variables: list[RandomVariable]) -> Iterator[tuple[RandomVariable, list[float]]]:
-    """In one exact pass, if the model is a network and that fits in modest memory."""
-    elements = [(variable, 0) for variable in variables]
-    settings = context.settings._replace(method="junction_tree", budget=modest(context.settings.budget))
-    if (
-        found := context._replace(settings=settings).on_network(lambda network: network.state_tables(elements))
-    ) is not None:
-        rest = iter(found.value.tolist())
-        yield from ((variable, [next(rest) for _ in variable.outcomes]) for variable in list(variables))
-
-
-def _with_chances(node: Node, variable: RandomVariable, chances: list[float]) -> Node:
-    if as_counts(states := variable.outcomes) is None:
-        return node._replace(chances=list(zip(states, chances, strict=True)), remark=node.remark * node.seen)
-    low, high = np.searchsorted(np.cumsum(chances), [0.025, 0.975])
-    return node._replace(sketch=np.array(chances), remark=f"{states[low]} to {states[high]}")
-
-
-def _with_marginal(context: Context, variable: RandomVariable, node: Node) -> Node:
-    def filled(posterior: Posterior, xs: Sequence[Array]) -> Node:
-        if variable.states:
-            chances = posterior.table([xs[0].expr], [len(variable.states)]).value.tolist()
-            return _with_chances(node, variable, chances)
-        marginal = posterior.marginal(xs[0].expr)
-        (low, high), _, errors, _ = marginal.quantile(np.array([0.025, 0.975]))
-        doubts = np.fmax((high - low) / 40, np.zeros(2) if errors is None else 2 * errors) * (not marginal.discrete)
-        ends = map(number, (float(low), float(high)), doubts.tolist())
-        shape = sketch(marginal)
-        return node._replace(
-            remark="≈ " * (errors is not None) + " to ".join(ends),
-            sketch=shape.heights if shape and shape.heights.any() else None,
-        )
-
-    return context.ask([from_variable(variable).array], roughly(filled))

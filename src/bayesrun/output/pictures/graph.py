@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 from unicodedata import east_asian_width
 
 import numpy as np
@@ -24,12 +24,14 @@ _MOST_STATES, MOST_IN_FULL, _LOOP = 6, 60, 13.0
 _FILLS = {"chance": "white", "decision": "#dff0e6", "utility": "#fdebcf", "factor": INK}
 _SHADED, _BAR, _SHADED_BAR = "#d3d8dd", "#9cc5e8", "#a4adb6"
 
+Kind: TypeAlias = Literal["chance", "decision", "utility", "factor"]
+
 
 class Node(NamedTuple):
     """`plate` has the labels along each axis of an array. `sketch` is the outline of a density."""
 
     name: str
-    kind: Literal["chance", "decision", "utility", "factor"] = "chance"
+    kind: Kind = "chance"
     plate: tuple[Sequence[Any], ...] = ()
     remark: str = ""
     seen: bool = False
@@ -158,7 +160,7 @@ class Graph:
 
         ax.set(xlim=(self.low[0], self.high[0]), ylim=(self.high[1], self.low[1]), aspect="equal")
         ax.set_axis_off()
-        room = ax.get_position(original=True).transformed(ax.figure.transSubfigure).size / ax.figure.dpi
+        room = np.array(ax.get_position(original=True).transformed(ax.figure.transSubfigure).size) / ax.figure.dpi
         scale = float(min(room / self.size))
 
         def shapes(paths: Sequence[Path], width: Any = 0.0, **style: Any) -> None:

@@ -12,19 +12,19 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from bayesrun.algebra.arrays import element
-from bayesrun.algebra.graph import Array
+from bayesrun.algebra.graph import Array, Constant
 from bayesrun.errors import BayesError, Declined
 from bayesrun.limits import Budget
-from bayesrun.model.conditions import Conditions
+from bayesrun.model.conditions import Conditions, Event
 from bayesrun.model.values import Value, from_variable
-from bayesrun.model.variables import ElementNames
+from bayesrun.model.variables import ElementNames, RandomVariable
 from bayesrun.planner.planner import Planner, planner_for
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import Posterior, Settings, reusing
 from bayesrun.queries.answer import Answer
 from bayesrun.queries.posterior import names_of
 from bayesrun.queries.probability import split_given
-from bayesrun.queries.question import Context, Question, Result
+from bayesrun.queries.question import Answered, Context, Question, Result
 from bayesrun.queries.scope import QUERY_FUNCTIONS, QueryScope, is_random
 from bayesrun.queries.statement import Query
 from bayesrun.syntax import nodes as ast
@@ -53,6 +53,10 @@ def modest(budget: Budget) -> Budget:
     return budget._replace(memory=min(budget.memory, 1 << 30), deadline=math.inf, progress=None)
 
 
+def _rests_on_answers(event: Event) -> bool:
+    return any(isinstance(source, Answered) for source in event.test.sources)
+
+
 def reason(error: BayesError) -> str:
     return error.message.removeprefix("no method can answer this, because ")
 
@@ -77,6 +81,10 @@ class Subject(NamedTuple):
     name: str
     value: Value
     elements: Sequence[str]
+
+    @property
+    def variables(self) -> set[str]:
+        return {source.name for source in self.value.expr.sources if isinstance(source, RandomVariable)}
 
 
 class Inquiry:
@@ -113,11 +121,15 @@ class Inquiry:
         return [subject for subject in map(self.subject, nodes) if subject]
 
     def everything(self, *roles: str) -> list[Subject]:
-        return [
-            Subject(own.name, from_variable(own), ElementNames(own.name, own.domain))
-            for own in self.model.variables
-            if own.role in roles
-        ]
+        subjects = []
+        for variable in (own for own in self.model.variables if own.role in roles):
+            value = from_variable(variable)
+            if (existing := self.model.existing(variable)) is not None:
+                value = value._replace(
+                    mask=Constant(np.isin(np.arange(variable.size), existing).reshape(value.shape) * 1.0, value.dims)
+                )
+            subjects.append(Subject(variable.name, value, ElementNames(variable.name, variable.domain)))
+        return subjects
 
     def subject(self, node: ast.Expression) -> Subject | None:
         with suppress(BayesError):
@@ -137,13 +149,26 @@ class Inquiry:
         if name not in self._places:
             return None
         value, at = self._places[name]
-        return Value(element(value.array, at), states=value.states) if math.prod(value.shape) else None
+        return Value(element(value.array, at), states=value.states)
 
     def context(self, arrays: Sequence[Array] = ()) -> Context:
         """As the query was asked, with any variables of its own that some arrays rest on."""
         entered = self.scope.finish(Question(lambda own: Result(own, "graph", "plain")), arrays, self._given)
-        context: Context = entered.run(self._context).content
+        context: Context = entered.run(self._context).value
         return context
+
+    @property
+    def supposed(self) -> Conditions:
+        """Its own conditions, if they are on the model's variables and beside the data."""
+        with suppress(BayesError):
+            context = self.context()
+            if not (
+                self.is_prior
+                or context.situation.laws
+                or any(map(_rests_on_answers, context.situation.conditions.events))
+            ):
+                return context.situation.conditions
+        return Conditions()
 
     @cached_property
     def is_prior(self) -> bool:
@@ -204,9 +229,7 @@ def shared_context(context: Context, answers: Sequence[Answer]) -> Context:
     context, supposed = with_options_of(context, answers), []
     for answer in answers:
         if answer.origin and answer.method != "graph":
-            inquiry = Inquiry(*answer.origin)
-            situation = inquiry.context().situation
-            supposed.append(Conditions() if inquiry.is_prior or situation.laws else situation.conditions)
+            supposed.append(Inquiry(*answer.origin).supposed)
     if not supposed:
         return context
     first, *others = supposed

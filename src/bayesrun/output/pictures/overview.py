@@ -8,9 +8,10 @@ from itertools import islice
 
 from bayesrun.errors import BayesError, listing
 from bayesrun.model.conditions import Conditions, finding_text
-from bayesrun.output.pictures.diagram import links, nodes, with_marginals
+from bayesrun.output.pictures.diagram import links, nodes
 from bayesrun.output.pictures.graph import MOST_IN_FULL, Graph, Link, Node
 from bayesrun.output.pictures.inquiry import Inquiry, looking, shared_context
+from bayesrun.output.pictures.marginals import with_marginals
 from bayesrun.output.pictures.style import Picture
 from bayesrun.queries.answer import Answer
 from bayesrun.queries.question import Context
@@ -27,7 +28,7 @@ def overview(context: Context, answers: Sequence[Answer] = ()) -> list[Picture]:
             with suppress(BayesError):
                 inquiry = answer.origin and Inquiry(*answer.origin)
                 if inquiry and (inquiry.call is None or inquiry.call.arguments):
-                    asked |= {source.name for own in inquiry.subjects for source in own.value.expr.sources}
+                    asked |= {name for subject in inquiry.subjects for name in subject.variables}
         conditions = context.planner.settled(context.whole()).conditions
     bare, joins = nodes(model, conditions, asked), links(model)
     if not bare:

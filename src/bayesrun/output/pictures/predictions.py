@@ -8,12 +8,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from bayesrun.algebra.evaluate import Values, evaluate
-from bayesrun.algebra.graph import Array, Constant, Take
+from bayesrun.algebra.graph import Array, Variable
 from bayesrun.algebra.operations import Floats
 from bayesrun.errors import BayesError, Declined
+from bayesrun.model.conditions import plain_read
 from bayesrun.model.laws import Law
 from bayesrun.model.likelihoods import Observation
 from bayesrun.model.model import Model
+from bayesrun.model.values import Value
 from bayesrun.model.variables import RandomVariable, Run, reading
 from bayesrun.output.pictures.arrays import Family, families, spread_picture
 from bayesrun.output.pictures.charts import Histogram, Spread
@@ -37,17 +39,14 @@ def _data(law: Law) -> Floats:
 
 def readings(model: Model, family: Family) -> Floats | None:
     """For each step of a chain, the data that measure it directly, if there are any."""
-    for seen in model.observations:
-        law = seen.law
-        if law.distribution.name != "Normal" or law.summary:
-            continue
-        mean = law.distribution.expressions()[0]
-        if isinstance(mean, Take) and isinstance(mean.position, Constant) and mean.source.name == family.name:
-            assert isinstance(mean.source, RandomVariable)
-            if family.steps is not None and len(domain := mean.source.domain) == 1 and isinstance(domain[0], range):
-                found, positions = np.full(mean.source.size, np.nan), evaluate(Array(mean.position, (law.plate,)), {})
-                found[positions.ravel().astype(np.intp)] = _data(law)[:, 0]
-                return np.asarray(found[family.steps.astype(np.intp) - domain[0].start])
+    for law in (seen.law for seen in model.observations if seen.law.distribution.name == "Normal"):
+        read = None if law.summary else plain_read(Value(law.distribution.expressions()[0], (law.plate,)))
+        if read and read[0].name == family.name and family.steps is not None:
+            (variable, positions), along = read, read[0].domain[0]
+            if isinstance(along, range) and len(np.unique(positions)) == len(positions):
+                found = np.full(variable.size, np.nan)
+                found[positions] = _data(law)[:, 0]
+                return np.asarray(found[family.steps.astype(np.intp) - along.start])
     return None
 
 
@@ -140,8 +139,8 @@ def _replicates(context: Context, law: Law) -> Floats:
         values = posterior.draw(count, rng)[0]
         return [evaluate(x, values) for x in xs]
 
-    values = {variable: np.full((count, variable.size), np.nan) for variable in parents}
+    values: dict[Variable, Floats] = {variable: np.full((count, variable.size), np.nan) for variable in parents}
     for variable, draws in zip(parents, context.ask(targets, drawn) if targets else (), strict=True):
         existing = model.existing(variable)
         values[variable][:, slice(None) if existing is None else existing] = draws.reshape(len(draws), -1)
-    return law.distribution.normalised().draw(rng, {**values}, count, law.plate).reshape(count, -1)
+    return law.distribution.normalised().draw(rng, values, count, law.plate).reshape(count, -1)
