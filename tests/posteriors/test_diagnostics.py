@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
+from bayesrun.native.kernels import Kernel
 from bayesrun.posteriors import diagnostics
 
 with warnings.catch_warnings():
@@ -57,3 +58,17 @@ def test_chains_stuck_apart_fail_and_tiny_scales_change_nothing():
     assert diagnostics.rhat(np.repeat([[0.0], [1.0]], 100, axis=1)) > 10
     walk = np.random.default_rng(0).normal(size=(4, 200)).cumsum(axis=1)
     assert diagnostics.ess_mean(walk * 1e-30) == pytest.approx(diagnostics.ess_mean(walk))
+
+
+def test_chains_with_a_long_memory_agree_with_arviz():
+    draws = np.random.default_rng(2).normal(size=(4, 3000)).cumsum(axis=1)
+    assert diagnostics.checks(draws) == pytest.approx([theirs(draws) for _, theirs in PAIRS[:3]], rel=1e-7)
+
+
+@pytest.mark.parametrize("length", [4, 5, 6, 41])
+def test_the_kernels_stay_within_their_arrays(length, monkeypatch):
+    draws = np.random.default_rng(length).normal(size=(2, length, 3))
+    draws[0, 0, 0], draws[..., 1] = np.nan, np.where(draws[..., 1] > -0.5, np.inf, 0)
+    expected = np.array(diagnostics.checks(draws))
+    monkeypatch.setattr(Kernel, "__call__", Kernel.interpreted)
+    assert np.array(diagnostics.checks(draws)) == pytest.approx(expected, nan_ok=True)

@@ -9,15 +9,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesrun.native.kernels import Floats
+from bayesrun.posteriors.mixing import SERIES, UNFINISHED, effective_sizes, rank
 
 Array = np.ndarray[Any, Any]
 _NUMBERS_AT_ONCE = 1 << 16
-_FIRST_LAGS = (8, 32)  # most chains have forgotten themselves by then, and are spared a Fourier transform
 
 
 class Checks(NamedTuple):
@@ -33,11 +33,16 @@ def checks(draws: Array) -> Checks:
 
     def measure(block: Floats) -> Floats:
         halves = _split(block)
-        ordered, scores, spreads = _ranked(halves)
-        whole = ordered if halves.size == block.size else _in_order(block)
-        below = [halves <= _quantile(whole, tail) for tail in (0.05, 0.95)]
-        bulk, *tails = _ess(np.concatenate([scores, *below])).reshape(3, -1)
-        return np.array([np.fmax(_rhat(scores), _rhat(spreads)), bulk, np.minimum(*tails)])
+        count, chains, length = halves.shape
+        flat, size = halves.reshape(count, -1), chains * length
+        order = _order(flat)
+        whole = (flat, order) if halves.size == block.size else (_in_order(block), None)
+        levels = np.hstack([_quantile(0.5, flat, order), _quantile(0.05, *whole), _quantile(0.95, *whole)])
+        series, rhats = np.empty((count * SERIES, chains, length)), np.empty(count)
+        work = np.empty(3 * size), np.empty(size, np.int64)
+        rank(flat.ravel(), order.ravel(), levels.ravel(), _score_table(size), series.ravel(), rhats, *work, length)
+        bulk, *tails = _ess(series).reshape(count, SERIES).T
+        return np.array([rhats, bulk, np.minimum(*tails)])
 
     return Checks(*_for_each(measure, draws, (3,)))
 
@@ -74,7 +79,7 @@ def mcse_sd(draws: Array) -> Floats:
 def mcse_quantile(draws: Array, probability: float) -> Floats:
     def measure(block: Floats) -> Floats:
         ordered = _in_order(block)
-        effective = _ess(_split(block <= _quantile(ordered, probability)).astype(float))
+        effective = _ess(_split(block <= _quantile(probability, ordered)).astype(float))
         size, rows = ordered.shape[1], np.arange(len(block))
         low, high = _beta_band(effective * probability + 1, effective * (1 - probability) + 1) * size - 1
         first, last = np.floor(np.fmax(low, 0)).astype(int), np.ceil(np.fmin(high, size - 1)).astype(int)
@@ -108,47 +113,20 @@ def _in_order(block: Floats) -> Floats:
     return np.sort(block.reshape(len(block), -1))
 
 
-def _quantile(ordered: Floats, probability: float) -> Floats:
-    # np.quantile would import numpy.ma, which takes longer than all the checks on a small model.
-    below, fraction = divmod(probability * (ordered.shape[1] - 1), 1)
-    low, high = ordered[:, int(below)], ordered[:, int(below) + (fraction > 0)]
-    return np.where(low == high, low, (1 - fraction) * low + fraction * high)[:, None, None]
+def _quantile(probability: float, rows: Floats, order: Array | None = None) -> Floats:
+    """Of each row, which is in order unless `order` is given. np.quantile is slow to import numpy.ma."""
+    below, fraction = divmod(probability * (rows.shape[1] - 1), 1)
+    ranks = [int(below), int(below) + (fraction > 0)]
+    low, high = rows[np.arange(len(rows))[:, None], ranks if order is None else order[:, ranks]].T
+    return np.asarray(np.where(low == high, low, (1 - fraction) * low + fraction * high)[:, None, None])
 
 
-def _ranked(block: Floats) -> tuple[Floats, Floats, Floats]:
-    """The draws in order, and the normal scores of the draws and of their distances from the median."""
-    flat = block.reshape(len(block), -1)
-    low, high = flat.min(axis=1, keepdims=True), flat.max(axis=1, keepdims=True)
-    if ((lowest := flat == low) | (flat == high)).all():  # any scores of two values are as good as any others
-        scores = lowest.reshape(block.shape).astype(float)
-        return np.where(np.arange(flat.shape[1]) < lowest.sum(axis=1, keepdims=True), low, high), scores, scores
-    order = _order(flat)
-    ordered = flat.take(order)
-    # Distances from the median fall and then rise, so a merge sort has only two runs to join.
-    folded = np.abs(ordered - _quantile(ordered, 0.5)[:, 0])
-    again = _order(folded, "stable")
-    spreads = _normal_scores(folded.take(again), order.take(again))
-    return ordered, _normal_scores(ordered, order).reshape(block.shape), spreads.reshape(block.shape)
-
-
-def _order(rows: Floats, kind: Literal["stable"] | None = None) -> Array:
-    """The flat positions that put each row in order."""
-    order = np.argsort(rows, kind=kind)
-    order += rows.shape[1] * np.arange(len(rows))[:, None]
-    return order
-
-
-def _normal_scores(ordered: Floats, order: Array) -> Floats:
-    """Each draw's normal quantile by rank, put back where `order` took it from. Ties share their mean rank."""
-    size = ordered.shape[1]
-    table, scores = _score_table(size), np.empty(ordered.size)
-    scores[order] = table[::2]
-    tied = np.zeros(ordered.size + 1, bool)  # with the draw before
-    np.equal(ordered[:, 1:], ordered[:, :-1], out=tied[:-1].reshape(-1, size)[:, 1:])
-    firsts, lasts = np.flatnonzero(tied[1:] != tied[:-1]).reshape(-1, 2).T
-    members = np.flatnonzero(tied[1:] | tied[:-1])
-    scores[order.take(members)] = np.repeat(table[firsts % size + lasts % size], lasts - firsts + 1)
-    return scores
+def _order(rows: Floats) -> Array:
+    """Rows of two values, as draws of events are, can be sorted by counting."""
+    highest = rows == rows.max(axis=1, keepdims=True)
+    if (highest | (rows == rows.min(axis=1, keepdims=True))).all():
+        return np.argsort(highest, kind="stable")
+    return np.argsort(rows)
 
 
 @lru_cache(maxsize=4)
@@ -160,47 +138,17 @@ def _score_table(size: int) -> Floats:
     return np.concatenate([lower, -lower[-2::-1]])
 
 
-def _rhat(block: Floats) -> Floats:
-    length, means = block.shape[2], block.mean(axis=2)
-    centred = block - means[..., None]
-    within = np.vecdot(centred, centred).sum(axis=1) / (block.shape[1] * (length - 1))
-    return np.asarray(np.sqrt(means.var(axis=1, ddof=1) / within + (length - 1) / length))
-
-
 def _ess(block: Floats) -> Floats:
-    """The effective size, from autocorrelations summed in pairs while they stay positive and fall (Geyer, 1992)."""
     count, chains, length = block.shape
-    means = block.mean(axis=2)
-    between, size = means.var(axis=1, ddof=1), chains * length
-    centred = np.zeros((count, chains, length + _FIRST_LAGS[-1]))
-    np.subtract(block, means[..., None], out=centred[..., :length])
-    sizes, left = np.full(count, float(size)), np.flatnonzero((block != block[:, :1, :1]).any(axis=(1, 2)))
-    for lags in (*(lags for lags in _FIRST_LAGS if lags < length), length):
-        if not len(left):
-            break
-        covariance = _lagged_products(centred if len(left) == count else centred[left], length, lags) / size
-        variance = covariance[:, :1] + between[left, None]
-        correlation = 1 - (covariance[:, :1] * length / (length - 1) - covariance) / variance
-        correlation[:, 0] = 1
-        most = max((lags - 1) // 2, 1)
-        pairs = correlation[:, 0 : 2 * most : 2] + correlation[:, 1 : 2 * most : 2]
-        kept = np.logical_and.accumulate(pairs[:, :-1] > 0, axis=1)
-        end, rows = kept.sum(axis=1), np.arange(len(left))
-        last = np.where(pairs[rows, end] >= 0, correlation[rows, 2 * end], np.maximum(correlation[rows, 2 * end], 0))
-        time = 2 * (np.minimum.accumulate(pairs[:, :-1], axis=1) * kept).sum(axis=1) + last - 1
-        sizes[left] = np.where(np.isfinite(variance[:, 0]), size / np.maximum(time, 1 / np.log10(size)), np.nan)
-        left = left[pairs[rows, end] > 0]
+    sizes, spare = np.empty(count), np.empty(chains * length)
+    effective_sizes(block.ravel(), np.empty(0), sizes, spare, length)
+    if len(slow := block[sizes == UNFINISHED]):
+        padded, rest = 1 << (2 * length - 1).bit_length(), np.empty(len(slow))
+        spectrum = np.fft.rfft(slow - slow.mean(axis=2, keepdims=True), padded)
+        products = np.fft.irfft((spectrum.real**2 + spectrum.imag**2).sum(axis=1), padded)[:, :length]
+        effective_sizes(slow.ravel(), products.ravel(), rest, spare, length)
+        sizes[sizes == UNFINISHED] = rest
     return sizes
-
-
-def _lagged_products(centred: Floats, length: int, lags: int) -> Floats:
-    """Summed over the chains, each of which is followed by zeros."""
-    if lags < length:
-        later = np.lib.stride_tricks.sliding_window_view(centred, length, axis=2)[:, :, :lags]
-        return np.asarray(np.vecdot(later[:, :, :1], later).sum(axis=1))
-    padded = 1 << (2 * length - 1).bit_length()
-    spectrum = np.fft.rfft(centred[..., :length], padded)
-    return np.fft.irfft((spectrum.real**2 + spectrum.imag**2).sum(axis=1), padded)[:, :length]
 
 
 def _beta_band(a: Floats, b: Floats) -> Floats:
