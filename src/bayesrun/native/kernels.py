@@ -90,8 +90,9 @@ def stopped(flag: Ints) -> bool:
 class Kernel(Generic[P, R]):
     """A function of contiguous vectors, integers and floats, called by position. See `kernel`."""
 
-    def __init__(self, function: Callable[P, R]) -> None:
+    def __init__(self, function: Callable[P, R], unrolled: bool = True) -> None:
         self.function: Callable[P, R] = function
+        self._unrolled = unrolled
         *self.parameters, self.result = (_KINDS[name] for name in function.__annotations__.values())
         self._entry: Callable[[bytes], R] | None = None
         self.__module__ = function.__module__
@@ -140,7 +141,7 @@ class Kernel(Generic[P, R]):
         """Compile or load the machine code now, rather than on the first call."""
         with _loading:
             if self._entry is None:
-                self._code = machine.load(self._key, self._write)
+                self._code = machine.load(self._key, self._write, unrolled=self._unrolled)
                 result = ctypes.c_int64 if self.result is int else ctypes.c_double
                 self._entry = ctypes.CFUNCTYPE(result, ctypes.c_char_p)(self._code.address)
             return self._entry
@@ -159,12 +160,18 @@ class Kernel(Generic[P, R]):
     @cached_property
     def _key(self) -> str:
         with open(__file__.replace("kernels.py", "translation.py"), encoding="utf-8") as translator:
-            return repr([sys.version, translator.read(), self.parameters, self.result, *_facts(self.function, set())])
+            facts = [sys.version, translator.read(), self.parameters, self.result, *_facts(self.function, set())]
+        return repr(facts if self._unrolled else [*facts, "short loops"])
 
 
 def kernel(function: Callable[P, R]) -> Kernel[P, R]:
     """Compile `function` on its first call. Annotate it with the array names above, `int` and `float`."""
     return Kernel(function)
+
+
+def small_kernel(function: Callable[P, R]) -> Kernel[P, R]:
+    """A kernel whose inner loops are so short that unrolling them would cost more than it saves."""
+    return Kernel(function, unrolled=False)
 
 
 def _pack(kinds: list[Kind], arguments: tuple[Any, ...]) -> bytes:

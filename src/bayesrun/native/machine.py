@@ -32,7 +32,9 @@ def is_cached(key: str) -> bool:
     return cache.load(_host() + key) is not None
 
 
-def load(key: str, write: Callable[[], str], passes: Callable[[Any, Any], None] | None = None) -> Code:
+def load(
+    key: str, write: Callable[[], str], passes: Callable[[Any, Any], None] | None = None, unrolled: bool = True
+) -> Code:
     """The function `ENTRY` of the LLVM module that `write` returns, which is called only if `key` is not in the cache.
 
     `passes` takes the parsed module and a pass builder, and stands in for LLVM's whole optimiser.
@@ -41,7 +43,7 @@ def load(key: str, write: Callable[[], str], passes: Callable[[Any, Any], None] 
     if object_code is None:
         text = write()
         with _lock:
-            object_code, self_contained = _compile(text, passes or _optimise)
+            object_code, self_contained = _compile(text, passes or _optimise, unrolled)
         if self_contained:
             cache.store(_host() + key, object_code)
     return Code(object_code)
@@ -51,7 +53,7 @@ def _optimise(module: Any, builder: Any) -> None:
     builder.getModulePassManager().run(module, builder)
 
 
-def _compile(text: str, passes: Callable[[Any, Any], None]) -> tuple[bytes, bool]:
+def _compile(text: str, passes: Callable[[Any, Any], None], unrolled: bool) -> tuple[bytes, bool]:
     """Object code, and whether any process could load it: a symbol that cannot be found ends the process."""
     llvm, machine = _llvm(), _target_machine()
     module = llvm.parse_assembly(text)
@@ -62,6 +64,8 @@ def _compile(text: str, passes: Callable[[Any, Any], None]) -> tuple[bytes, bool
             symbol.linkage = "internal"
     tuning = llvm.create_pipeline_tuning_options(speed_level=3)
     tuning.loop_vectorization = tuning.slp_vectorization = True
+    if not unrolled:
+        tuning.loop_unrolling = tuning.loop_interleaving = False
     passes(module, llvm.create_pass_builder(machine, tuning))
     needed = [symbol.name for symbol in (*module.functions, *module.global_variables) if symbol.is_declaration]
     return machine.emit_object(module), all(name.startswith("llvm.") or _in_c_library(name) for name in needed)
