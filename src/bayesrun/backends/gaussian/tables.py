@@ -30,7 +30,7 @@ class Tables:
         self._starts: list[list[int]] = []
         ends = {True: 0, False: self.free}
         for equation, _, runs in classes:
-            shapes = [(equation.law.plate.size if equation.law.observed else 1, equation.size)]
+            shapes: list[tuple[int, ...]] = [(equation.law.plate.size if equation.law.observed else 1, equation.size)]
             shapes += (array.shape for array in equation.arrays)
             self._starts.append(starts := [])
             for shape, free in zip(shapes, [False, *(bool(a.expr.sources) for a in equation.arrays)], strict=True):

@@ -26,7 +26,7 @@ from bayesrun.backends.gaussian.passes.stages import (
     stage_of,
     transpose,
 )
-from bayesrun.native.kernels import Floats, Ints32, helper, kernel, part
+from bayesrun.native.kernels import Floats, Ints32, helper, part, small_kernel
 from bayesrun.native.vectors import dot
 
 FULL = 1
@@ -109,7 +109,7 @@ def run_filter(plan: Plan, numbers: Floats, state: State, records: Floats, for_g
     return 0
 
 
-@kernel
+@small_kernel
 def forward(flat_plan: Ints32, flat_state: Floats, records: Floats, numbers: Floats) -> int:
     """Returns `FULL` if there is not room for the records."""
     plan = plan_of(flat_plan)

@@ -55,7 +55,7 @@ from bayesrun.backends.gaussian.passes.stages import (
     stage_of,
     unmake,
 )
-from bayesrun.native.kernels import Floats, Ints32, helper, kernel, part, row
+from bayesrun.native.kernels import Floats, Ints32, helper, part, row, small_kernel
 
 _BATCH = 32  # stages whose products are summed together
 _SETTLED = 1e-9
@@ -263,7 +263,7 @@ def _divided(plan: Plan, count: int, work: Floats) -> tuple[Floats, State, Float
     return part(work, 0, count), state_of(plan, part(work, state, own)), rest[0], rest[1]
 
 
-@kernel
+@small_kernel
 def likelihoods(values: Floats, flat_plan: Ints32, constants: Floats, work: Floats) -> int:
     """Replace the free numbers by the log evidence of each part."""
     plan = plan_of(flat_plan)
@@ -276,7 +276,7 @@ def likelihoods(values: Floats, flat_plan: Ints32, constants: Floats, work: Floa
     return 0
 
 
-@kernel
+@small_kernel
 def likelihoods_adjoint(adjoints: Floats, flat_plan: Ints32, constants: Floats, work: Floats) -> int:
     plan = plan_of(flat_plan)
     numbers, state, own, records = _divided(plan, len(constants), work)

@@ -20,7 +20,7 @@ from bayesrun.backends.gaussian.passes.matrices import (
 )
 from bayesrun.backends.gaussian.passes.records import columns_of, root_of
 from bayesrun.backends.gaussian.passes.stages import Stage, stage_of
-from bayesrun.native.kernels import Floats, Ints32, helper, kernel, part, row
+from bayesrun.native.kernels import Floats, Ints32, helper, part, row, small_kernel
 from bayesrun.native.vectors import dot
 
 
@@ -33,7 +33,7 @@ def run_before(plan: Plan, state: State, end: int) -> tuple[int, Stage, int]:
     return start, stage_of(plan, state, whole(plan.patterns, start)), int(state.used[start])
 
 
-@kernel
+@small_kernel
 def means(flat_plan: Ints32, flat_state: Floats, records: Floats, noise: Floats, found: Floats) -> int:
     """The means of what each stage keeps or, given standard `noise`, a draw."""
     plan = plan_of(flat_plan)
@@ -70,7 +70,7 @@ def _triangulate(root: Matrix, columns: Matrix, size: int, spare: Floats) -> Non
             reflect(root, place, spare)
 
 
-@kernel
+@small_kernel
 def variances(flat_plan: Ints32, flat_state: Floats, records: Floats, found: Floats) -> int:
     """The variances of what each stage keeps, from a root of the posterior covariance of its z."""
     plan = plan_of(flat_plan)
@@ -104,7 +104,7 @@ def variances(flat_plan: Ints32, flat_state: Floats, records: Floats, found: Flo
     return 0
 
 
-@kernel
+@small_kernel
 def project(flat_plan: Ints32, flat_state: Floats, records: Floats, weights: Floats, found: Floats) -> int:
     """The loadings, on the posterior's independent noise, of a weighted sum of what the stages keep.
 
