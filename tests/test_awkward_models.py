@@ -40,6 +40,9 @@ NONE = "data k = 0; prior p ~ Beta(0.5, 0.5); likelihood k ~ Binomial(1e15, p)"
 VAGUE = """data y = summary(n = 13, mean = 1.998, var = 0.525); prior mu ~ Normal(0, var = {})
     prior tau ~ Gamma(0.001, rate = 0.001); likelihood y ~ Normal(mu, precision = tau)"""
 COUNT = "prior r ~ Normal(0, sd = 60, lower = 0); node x ~ NegativeBinomial(r = r, p = 0.2)"
+STIFF = """node x[1] ~ Normal(0, sd = 1e6); node x[t in 2..4] ~ Normal(x[t - 1] - 270, sd = q)
+    prior q ~ Uniform(0, 1e-3)
+    data y = [112000, 112100, 112500, 109100]; likelihood y ~ Normal(x, sd = 1520)"""
 FAINT = """node A: {a, b, c}; node B, C: bool; table A { 1, 1e-200, 0 }
     table B | A { a: 0; b: 1e-200; c: 0.5 }; table C | B { true: 0.3; false: 0.9 }"""
 
@@ -48,6 +51,7 @@ EXACT = [
     (SPIKE, "log_evidence()", lambda: math.log(spike_evidence())),
     (BUMP, "E(exp(m))", second_bump),
     (VAGUE.format(300), "E(exp(mu))", lambda: 1.0000853e33),  # by a dense grid over mu, with tau integrated out
+    (STIFF, "SD(x[1])", lambda: (760**-2 + 1e-12) ** -0.5),
     (NEARLY_NORMAL, "log_evidence()", lambda: stats.multivariate_normal.logpdf([1, 2], cov=[[2, 1], [1, 2]])),
     (RARE, "log_evidence()", rare_successes),
     (NONE, "log_evidence()", lambda: -math.log(math.pi * 1e15) / 2),

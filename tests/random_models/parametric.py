@@ -106,7 +106,11 @@ def _fitted(rng, name, unknowns, rows, form):
     if (name, form) == ("Normal", "plain") and rows > 1 and not np.isnan(y).any():
         data = f"«{data}¦summary(n = {rows}, mean = {literal(y.mean())}, var = {literal(y.var(ddof=1))})»"
     statements += [f"data $y = {data}", f"likelihood $y ~ {likelihood}"]
-    kinks = [y[~np.isnan(y)] if name == "Laplace" and at == 0 else () for at, _, _ in unknowns]
+    # A mixture's likelihood has a spike at each datum.
+    marks = np.add.outer(y[~np.isnan(y)], unit * np.linspace(-6, 6, 13) if form == "mixed" else [0]).ravel()
+    kinks = [
+        marks if roles[at] == "location" and (name == "Laplace" or form == "mixed") else () for at, _, _ in unknowns
+    ]
     worlds, values, edges = grid(log_density, [prior.line(own) for prior, own in zip(priors, kinks, strict=True)])
     quantities = _functions(rng, names, values, edges, lambda x: log_density(x) - worlds.log_evidence)
     if form != "mixed" and name not in ("Laplace", "BetaBinomial"):
@@ -121,14 +125,14 @@ def _functions(rng, names, values, edges, log_posterior):
         size = rounded(np.abs(x.cuts[len(x.cuts) // 2]) + np.ptp(x.cuts[len(x.cuts) // 2 :][:4]))
         options = [("3 - {} / " + literal(size), lambda v, size=size: 3 - v / size)]
         options += [(f"exp({{}} / {literal(size)})", lambda v, size=size: np.exp(v / size))]
-        if x.cuts[0] > 0:
+        if x.cuts.min() > 0:
             options += [("log({})", np.log), ("1 / {}", np.reciprocal), ("sqrt({})", np.sqrt), ("{}^2", np.square)]
         text, function = pick(rng, options)
         quantities += [x, Quantity(text.format(x.text), function(x.mean), cuts=function(x.cuts))]
         if text.startswith(("exp", "1 /")):
             rising = text.startswith("exp")
-            steps = size * np.geomspace(1e-3, 1e12, 200) if rising else x.cuts[0] * np.geomspace(1e-200, 1, 200)
-            far = steps + rising * x.cuts[-1]
+            steps = size * np.geomspace(1e-3, 1e12, 200) if rising else x.cuts.min() * np.geomspace(1e-200, 1, 200)
+            far = steps + rising * x.cuts.max()
             shares = log_posterior(far) + np.log(steps) if len(names) == 1 else np.nan
             beyond = [np.max(shares + k * (far / size if rising else -np.log(far))) for k in (1, 2)]
             pole = not rising and len(names) == 1 and np.diff(shares - np.log(far))[0] < 1e-6

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,12 +53,12 @@ def absorb_weighted(block: Block, setting: Setting) -> Absorption:
         form = affine(release(residual), set(block.variables))
         assert form is not None
         rows.append(_Rows(source, axis, factor(release(weight), weight.sources, setting.positive), form))
-    basis, diagonal = _basis(block, rows, setting)
+    basis, reached = _basis(block, rows, setting)
     i, j, k, dim, across = (Axis(block.size) for _ in range(5))
-    designs = [part.design(block, basis, j) for part in rows]
+    designs = [part.design(block, basis * reached.get(part.weight.monomial, 1), j) for part in rows]
     pull = -add_up(part.weighted_sum(design * part.form.offset) for part, design in zip(rows, designs, strict=True))
     loadings = Constant(basis, (dim, j))
-    if diagonal:
+    if reached:
         precision = add_up(part.weighted_sum(design**2) for part, design in zip(rows, designs, strict=True))
         centre, log_determinant = pull / precision, total(log(precision), j)
         cov = total(loadings * substitute(loadings, {dim: across}) * (1 / precision), j)
@@ -87,10 +87,11 @@ def absorb_weighted(block: Block, setting: Setting) -> Absorption:
     return Absorption([law], leftover, lambda: derivation.weighted_section(block))
 
 
-def _basis(block: Block, rows: list[_Rows], setting: Setting) -> tuple[Floats, bool]:
+def _basis(block: Block, rows: list[_Rows], setting: Setting) -> tuple[Floats, dict[Expr, Any]]:
     """Coordinates in which the precision is near the identity, so that collinear predictors cost no accuracy.
 
     With only two kinds of weight, such as a known prior and one unknown variance, it can be made diagonal for good.
+    Then the result also says which coordinates each kind reaches.
     """
     column = Axis(block.size)
     kinds: dict[Expr, list[Floats]] = {}
@@ -109,9 +110,17 @@ def _basis(block: Block, rows: list[_Rows], setting: Setting) -> tuple[Floats, b
     if is_singular(upper):
         raise block.singular(setting) if fixed else Declined(f"the precision of {names(block.variables)} may be zero")
     if factored:  # what suits one covariance matrix may be far worse than nothing for another
-        return np.eye(block.size), False
+        return np.eye(block.size), {}
     basis = np.linalg.inv(upper).astype(np.float64)
     if not fixed or len(kinds) > 2 or any(scale.axes for scale in kinds):
-        return basis, False
+        return basis, {}
     weaker = min((triangle(basis.T @ stack) for stack in stacks), key=lambda part: float(np.linalg.norm(part)))
-    return basis @ np.linalg.svd(weaker)[2].T, True
+    basis = basis @ np.linalg.svd(weaker)[2].T
+    return basis, {kind: _reached(stack, basis) for kind, stack in zip(kinds, stacks, strict=True)}
+
+
+def _reached(stack: Floats, basis: Floats) -> Any:
+    """Rows say nothing about the coordinates beyond their rank. Rounding there would grow with their weight."""
+    lengths, sizes = np.linalg.norm(stack, axis=1, keepdims=True), np.linalg.norm(basis.T @ stack, axis=1)
+    rank = np.linalg.matrix_rank(triangle(stack / np.where(lengths > 0, lengths, 1)))
+    return (np.argsort(np.argsort(-sizes)) < rank) | (sizes > 1e-10 * sizes.max())
