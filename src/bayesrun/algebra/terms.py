@@ -104,9 +104,7 @@ def _merge(powers: Iterable[tuple[Expr, float]]) -> Powers:
             atom = atom.children[0]
         merged[atom] = merged.get(atom, 0.0) + power
     # Rounding lets a cube root cubed be the atom itself.
-    whole = {
-        atom: float(round(power)) if abs(power - round(power)) < 1e-14 else power for atom, power in merged.items()
-    }
+    whole = {atom: round(power, 0) if abs(power - round(power, 0)) < 1e-14 else power for atom, power in merged.items()}
     return tuple((atom, power) for atom, power in whole.items() if power)
 
 

@@ -17,7 +17,7 @@ from bayesrun.algebra.graph import Array, Expr, Take
 from bayesrun.algebra.operations import Floats
 from bayesrun.errors import InferenceError, ModelError, WithheldError, located
 from bayesrun.model.conditions import Conditions, Event, lower_event
-from bayesrun.model.values import BOOL, Value, as_text
+from bayesrun.model.values import BOOL, Value, as_text, require_array
 from bayesrun.model.variables import Element
 from bayesrun.posteriors.base import EXACT, Estimate, Posterior
 from bayesrun.queries.question import Context, Question, Result, RowAnswers, from_estimate, plain
@@ -164,6 +164,7 @@ def table_question(
 
     def run(context: Context) -> Result:
         context.settings.budget.require(30 * math.prod(sizes), "this table")
+        require_array(sizes, "this table")
         joint, method, errors, notes = context.ask(arrays, ask)
         joint = magnified(context, joint) if outer and method in EXACT else joint
         table = conditional(joint[None], joint[None])[0]

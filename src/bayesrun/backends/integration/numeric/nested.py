@@ -204,7 +204,7 @@ class Integral:
     def _counts(self, level: Level, values: Values) -> tuple[Positions, Values, Floats]:
         """Every value that matters. The last of a piece that was cut short is marked with the length of the piece."""
         pieces, first, last = level.spans(values, _count(values))
-        lengths = np.where(np.isnan(last - first), 1, last - first + 1)
+        lengths = np.where(np.isnan(last - first), 1, np.maximum(last - first + 1, 0))
         self._allowance.require(lengths.sum() * self._leaf_cost)
         owners = np.arange(len(lengths)).repeat(lengths.astype(np.intp))
         rows, x = pieces.rows[owners], first[owners] + runs(np.zeros(len(lengths), int), lengths.astype(np.intp))
