@@ -54,7 +54,7 @@ def test_a_model_alone_is_shown_and_not_run(shell):
 
 def test_faults_are_located_and_have_no_traceback(shell):
     success, printed, _ = run(shell, "%%bayes found\ndata flps\nprior p ~ Beta(1, 1)")
-    assert not success and "found" not in shell.user_ns
+    assert not success and shell.user_ns["found"] is None
     assert printed.splitlines() == [
         "<cell>:2:6: error: the notebook has no variable `flps`",
         "  2 | data flps",

@@ -54,7 +54,7 @@ def _parser() -> _Parser:
     )
     add = parser.add_argument
     add("file", metavar="FILE", help="a .bayes file; a network (.bif .xml .net .xdsl .uai); or - for standard input")
-    add("rivals", metavar="FILE", nargs="*", help=argparse.SUPPRESS)
+    add("rivals", metavar="FILE", nargs="*", default=[], help=argparse.SUPPRESS)
     add("-q", "--query", action="append", default=[], help="ask this in place of the file's queries; may be repeated")
     add("--json", action="store_true", help="print the answers, notes and errors as JSON")
     add(

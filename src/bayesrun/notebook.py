@@ -80,7 +80,9 @@ def register(shell: Any) -> None:
         try:
             _run(_options(line), cell, shell.user_ns)
         except BayesError as error:
-            shown = CellError(error.message, error.span, error.hint)
+            name = error.span.text if error.span and error.message.endswith("is not declared") else ""
+            hint = f"add the line `data {name}`, for the notebook's variable" if name in shell.user_ns else error.hint
+            shown = CellError(error.message, error.span, hint)
             shown.others = error.others
             raise shown from None
 
@@ -90,6 +92,8 @@ def register(shell: Any) -> None:
 def _run(options: argparse.Namespace, cell: str, variables: dict[str, Any]) -> None:
     from IPython.display import display
 
+    # Later cells must not take the results of an earlier run for this one's.
+    variables.update(dict.fromkeys(filter(None, (options.answers, options.model))))
     # Lines are counted as the editor counts them, from the one that has `%%bayes`.
     declarations = Declarations(parse("\n" + cell, "<cell>"), FileLoader(Path.cwd()))
     data = _data(declarations, options.data, variables)

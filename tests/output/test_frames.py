@@ -56,7 +56,7 @@ def ask(text, query, **options):
         (NETWORK, "parents(A)", {"variable": []}),
         (NETWORK, "edges()", {"from": ["A"], "to": ["probability"]}),
         (NETWORK, "independent(A, probability)", {"holds": [False]}),
-        (NORMALS, "cut(y, [2])", {"position": [1, 2], "state": ["<= 2", "> 2"]}),
+        (NORMALS, "cut(y, [2])", {"element": [1, 2], "state": ["<= 2", "> 2"]}),
         (
             NETWORK,
             "P(A = yes) given each rows",
@@ -73,10 +73,10 @@ def ask(text, query, **options):
             "explain(P(A = yes | probability = yes))",
             {"finding": ["probability = yes"], "without": [0.25], "change": [0.75]},
         ),
-        (NORMALS, "E(x)", {"position": [1, 2], "value": [1, 2]}),
+        (NORMALS, "E(x)", {"element": [1, 2], "value": [1, 2]}),
         (NORMALS, "Cov(x, x)", {"row": [1, 1, 2, 2], "column": [1, 2, 1, 2], "value": [4, 0, 0, 4]}),
         (NORMALS, "interval(x[1], 0.95)", {"low": [1 - HALF], "high": [1 + HALF]}),
-        (NORMALS, "hdi(x, 0.95)", {"position": [1, 2], "low": [1 - HALF, 2 - HALF], "high": [1 + HALF, 2 + HALF]}),
+        (NORMALS, "hdi(x, 0.95)", {"element": [1, 2], "low": [1 - HALF, 2 - HALF], "high": [1 + HALF, 2 + HALF]}),
         (NORMALS, "x[2]", {"mean": [2], "sd": [2], "median": [2], "low": [2 - HALF], "high": [2 + HALF]}),
         (NORMALS, "E(wild^2)", {"value": [math.inf]}),
         (
@@ -155,3 +155,11 @@ def test_the_answers_of_a_file_stack(name):
     assert list(frame.columns[:3]) == ["query", "method", "exact"]
     assert list(frame["query"]) == [own.name or own.query for own in answers for _ in range(len(own.to_frame()))]
     assert not any(isinstance(cell, dict | list | np.ndarray) for cell in frame.to_numpy().ravel())
+
+
+def test_an_array_keeps_its_labels():
+    model = bayesrun.loads('let m = {north: 1, south: 4}\nprior a[r in ["north", "south"]] ~ Normal(m[r], sd = 1)')
+    assert model.query("E(a)").to_frame().to_dict("list") == {"element": ["north", "south"], "value": [1, 4]}
+    assert list(model.query("interval(a, 0.5)").to_frame()["element"]) == ["north", "south"]
+    assert "south" in model.query("P(a > 3)")._repr_html_()
+    assert np.asarray(model.query("E(a)")).tolist() == [1, 4]

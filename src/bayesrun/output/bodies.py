@@ -54,6 +54,11 @@ def _numbers(result: Result) -> list[Block]:
     if not isinstance(value, list) or not value:
         return [sentence(_inline(value, error))]
     errors = error if isinstance(error, list) else [None] * len(value)
+    if result.labels and result.labels[0] != range(1, len(result.labels[0]) + 1):
+        from bayesrun.model.indexing import label_texts
+
+        names = label_texts(result.labels[0][: len(value)])
+        return [Grid(list(zip(names, map(_inline, value, errors), strict=True)), "<>", header=False)]
     if not isinstance(value[0], list):
         finite = [item for item in value if isinstance(item, float)]
         spread = max(finite) - min(finite) if len(value) == len(finite) == 2 else None

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bayesrun.errors import BayesError, listing
+from bayesrun.model.variables import Labels
 from bayesrun.output.bodies import table_cells
 from bayesrun.queries.answer import Answer
 from bayesrun.queries.packed import Summaries, Tables
@@ -103,20 +104,25 @@ def _are_numbers(name: str, cells: Sequence[Any]) -> bool:
 
 
 def _axes(count: int) -> list[str]:
-    return {1: ["position"], 2: ["row", "column"]}.get(count, [f"axis_{at + 1}" for at in range(count)])
+    return {1: ["element"], 2: ["row", "column"]}.get(count, [f"axis_{at + 1}" for at in range(count)])
 
 
-def _positions(shape: tuple[int, ...]) -> Columns:
-    return {name: places.ravel() + 1 for name, places in zip(_axes(len(shape)), np.indices(shape), strict=True)}
+def _indices(shape: tuple[int, ...], labels: Sequence[Labels]) -> Columns:
+    """An axis with no labels counts from 1."""
+    labels = [*labels, *(range(1, size + 1) for size in shape[len(labels) :])]
+    places = (np.array(own)[at.ravel()] for own, at in zip(labels, np.indices(shape), strict=True))
+    return dict(zip(_axes(len(shape)), places, strict=True))
 
 
 def _numbers(result: Result, are_intervals: bool) -> Columns:
     numbers = result.numbers
     errors = None if result.mcse is None else np.broadcast_to(np.array(result.mcse, float), numbers.shape)
     if are_intervals and numbers.shape[-1:] == (2,):
-        columns = _positions(numbers.shape[:-1]) | dict(zip(("low", "high"), numbers.reshape(-1, 2).T, strict=True))
+        columns = _indices(numbers.shape[:-1], result.labels)
+        columns |= dict(zip(("low", "high"), numbers.reshape(-1, 2).T, strict=True))
         return columns if errors is None else columns | {"mcse": errors.max(axis=-1).ravel()}
-    return _positions(numbers.shape) | {"value": numbers.ravel()} | ({} if errors is None else {"mcse": errors.ravel()})
+    columns = _indices(numbers.shape, result.labels) | {"value": numbers.ravel()}
+    return columns if errors is None else columns | {"mcse": errors.ravel()}
 
 
 def _table(result: Result) -> Columns:

@@ -91,6 +91,9 @@ class Answer:
         array.flags.writeable = False  # later answers may share it
         return array
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.to_numpy(), dtype, copy=copy)
+
     def to_frame(self, library: str = "pandas") -> Any:
         """The answer as a tidy data frame of pandas, polars or pyarrow."""
         from bayesrun.output.frames import answer_frame

@@ -208,7 +208,7 @@ def elementwise_probability(events: Value) -> Question:
         return found if events.mask is ONE else found._replace(value=np.where(events.present(), found.value, np.nan))
 
     array = Array(where(events.mask, events.expr, 0), events.dims)
-    return Question(lambda context: from_estimate(context.ask([array], ask)), events.shape, (array,))
+    return Question(lambda context: from_estimate(context.ask([array], ask), events.labels), events.shape, (array,))
 
 
 QUERIES = {"P": _probability}

@@ -12,7 +12,7 @@ from bayesrun.algebra.graph import Array, Expr, Variable
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.trace import Trace
 from bayesrun.model.conditions import Conditions
-from bayesrun.model.variables import Element, RandomVariable, Range
+from bayesrun.model.variables import Element, Labels, RandomVariable, Range
 from bayesrun.planner.planner import Planner
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import METHODS, Estimate, Posterior, Settings
@@ -54,6 +54,7 @@ class Result(NamedTuple):
     notes: tuple[str, ...] = ()
     detail: Any = None
     table: Callable[[], dict[str, Any]] | None = None  # for `given each`: the rows' columns, and then the answer's
+    labels: tuple[Labels, ...] = ()  # of the first axes of an array of numbers
 
     @property
     def value(self) -> Any:
@@ -76,10 +77,10 @@ def numbers_of(value: Any) -> Floats:
     return np.array(value, dtype=np.float64)
 
 
-def from_estimate(estimate: Estimate) -> Result:
+def from_estimate(estimate: Estimate, labels: tuple[Labels, ...] = ()) -> Result:
     value = estimate.value
     content = Numbers(np.asarray(value, np.float64)) if isinstance(value, np.ndarray) and value.ndim else plain(value)
-    return Result(content, estimate.method, "numbers", plain(estimate.mcse), estimate.notes)
+    return Result(content, estimate.method, "numbers", plain(estimate.mcse), estimate.notes, labels=labels)
 
 
 def least_exact(methods: Sequence[str]) -> str:

@@ -45,7 +45,8 @@ def _moment(compute: Callable[[Posterior, Array], Estimate]) -> Handler:
         targets = [_array(x)]
 
         def run(context: Context) -> Result:
-            return from_estimate(_masked(context.ask(targets, lambda posterior, xs: compute(posterior, xs[0])), x))
+            found = context.ask(targets, lambda posterior, xs: compute(posterior, xs[0]))
+            return from_estimate(_masked(found, x), x.labels)
 
         def for_rows(context: Context, columns: Sequence[Element]) -> RowAnswers | None:
             from bayesrun.queries.scorers import mean_scorer
@@ -144,7 +145,7 @@ def _of_marginal(
             found = [estimate for _, estimate in marginals]
             if node.function == "hdi" and any(marginal.discrete for marginal, _ in marginals):
                 return _sets(found, x.shape, labels)
-            result = from_estimate(_masked(combine(found, shape), x))
+            result = from_estimate(_masked(combine(found, shape), x), x.labels)
             if labels and node.function == "mode":
                 return result._replace(
                     content=np.array(labels, object)[result.numbers.astype(np.intp), ...].tolist(), kind="plain"
