@@ -8,7 +8,10 @@ from bayesrun.algebra.build import total
 from bayesrun.algebra.evaluate import evaluate
 from bayesrun.algebra.graph import Array
 from bayesrun.backends.sampling.ancestry import split
+from bayesrun.backends.sampling.preparation import spaces
+from bayesrun.backends.sampling.search.starts import find_start
 from bayesrun.backends.sampling.space.space import Space
+from bayesrun.limits import Budget
 
 HYPER = "prior m ~ Normal(0, sd = 1)\nprior s ~ Exponential(rate = 1)\n"
 MODELS = {
@@ -91,3 +94,15 @@ def test_only_the_ancestors_of_evidence_are_kept():
     core, rest = split(Lowered(text).problem)
     assert {law.name: law.positions.tolist() for law in core.laws if law.variable} == {"m": [0], "a": [0, 2]}
     assert {law.name: law.positions.tolist() for law in rest} == {"s": [0], "a": [1, 3]}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_chain_starts_near_the_answer_however_many_groups_there_are(seed):
+    rng = np.random.default_rng(seed)
+    counts = rng.binomial(100, 1 / (1 + np.exp(-rng.normal(-0.5, 0.8, 3000))))
+    text = f"""data y = {counts.tolist()}
+        prior mu ~ Normal(0, sd = 2); prior tau ~ HalfNormal(sd = 1); prior a[g in 1..3000] ~ Normal(mu, sd = tau)
+        likelihood y ~ Binomial(100, logit = a)"""
+    start = find_start(*next(spaces(Lowered(text).problem, "whitened", rng)), rng, Budget())
+    (tau,) = (variable for variable in start.space.continuous if variable.name == "tau")
+    assert start.space.values(tau, start.positions) == pytest.approx(0.8, abs=0.06)

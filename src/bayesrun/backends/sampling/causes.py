@@ -60,7 +60,7 @@ def withheld(chains: Chains) -> WithheldError:
         mixed = block.spiked or isinstance(block.law.distribution, Mixture)
         if mixed and ((rhat >= MOST_RHAT) & ~separate)[place].any():
             message = f"the chains seldom move between the components of the mixture that `{block.law.name}` follows"
-            hint = "bring the components closer, narrow a vague slab, or use a prior with no spike, such as a horseshoe"
+            hint = "bring the components closer, or use a prior with no separate spike, such as a horseshoe"
             return WithheldError(message, block.law.span, hint + _UNCHECKED)
     if separate.any() and draws.divergences < 0.05 * draws.length:
         hint = (

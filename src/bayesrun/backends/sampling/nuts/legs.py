@@ -45,6 +45,7 @@ class Leg(NamedTuple):
     metric: Metric
     manner: Manner
     length: int
+    hops: Ints
 
 
 class Run(NamedTuple):
@@ -76,6 +77,7 @@ def run_leg(target: Target, leg: Leg, watch: Watch) -> Run:
         watch.stop,
         *leg.metric,
         manner.proposal,
+        leg.hops,
         positions.ravel(),
         gradients.ravel(),
         records.ravel(),

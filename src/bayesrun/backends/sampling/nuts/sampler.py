@@ -10,9 +10,9 @@ import numpy as np
 from bayesrun.backends.sampling.nuts import metric
 from bayesrun.backends.sampling.nuts.leaps import fit_proposal
 from bayesrun.backends.sampling.nuts.legs import Leg, Manner, Target, run_leg
-from bayesrun.backends.sampling.nuts.trajectory import STATISTICS, advance
+from bayesrun.backends.sampling.nuts.trajectory import MOST_HOPS, STATISTICS, advance
 from bayesrun.limits import Budget
-from bayesrun.native.kernels import Floats
+from bayesrun.native.kernels import Floats, Ints
 from bayesrun.native.random import stream
 from bayesrun.native.tasks import spread
 
@@ -58,11 +58,21 @@ class Draws(NamedTuple):
 class Sampler:
     """One chain for each row of `starts`, at each of which the density and its gradient must be finite.
 
-    `scales` is a first guess at the posterior's standard deviations. At the budget's deadline every method returns
-    early with what it has. Otherwise the results depend on the seed alone.
+    `scales` is a first guess at the posterior's standard deviations. `hops` are coordinates that may have several peaks
+    near 0. At the budget's deadline every method returns early with what it has. Otherwise the results depend on the
+    seed alone.
     """
 
-    def __init__(self, target: Target, starts: Floats, seed: int, budget: Budget, scales: Floats | None = None) -> None:
+    def __init__(
+        self,
+        target: Target,
+        starts: Floats,
+        seed: int,
+        budget: Budget,
+        scales: Floats | None = None,
+        hops: Ints | None = None,
+    ) -> None:
+        self._hops = np.empty(0, np.int64) if hops is None else hops
         chains, size = len(starts), target.dimension
         self.metric = metric.diagonal(np.ones(size) if scales is None else np.array(scales, dtype=float))
         self.steps = np.full(chains, size**-0.25)
@@ -167,7 +177,7 @@ class Sampler:
         while done < length:
             wanted = least = min(turn, length - done)
             states = zip(self.positions.copy(), self._random, self.steps.tolist(), strict=True)
-            legs, seconds = [Leg(*state, self.metric, manner, wanted) for state in states], 0.0
+            legs, seconds = [Leg(*state, self.metric, manner, wanted, self._hops) for state in states], 0.0
             runs = spread(run_leg, self._target, legs, budget, report, brief=self._pace * wanted < _BRIEF)
             for chain, run in enumerate(runs):
                 self.positions[chain], self._random[chain], self.steps[chain] = run.position, run.random, run.step
@@ -178,7 +188,9 @@ class Sampler:
             if least < wanted:
                 break
         statistics = {name: records[:, :done, column] for column, name in enumerate(STATISTICS)}
-        self.gradient_count += int(statistics["n_steps"].sum()) + manner.leaps * chains * done
+        self.gradient_count += (
+            int(statistics["n_steps"].sum()) + (manner.leaps + min(len(self._hops), MOST_HOPS)) * chains * done
+        )
         return Draws(positions[:, :done], statistics), gradients
 
 

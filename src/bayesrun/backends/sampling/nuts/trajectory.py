@@ -19,6 +19,7 @@ from bayesrun.native.random import uniform
 from bayesrun.native.vectors import dot
 
 MAX_DEPTH = 10
+MOST_HOPS, _HOP_RANGE = 100, 1.3
 OUTSIDE = -1e300  # the log density past a wall that the target knows of: meeting it ends a trajectory in good order
 _TOLERANCE = 1.5  # a step that changes the energy by more than this is split
 _DIVERGENCE = 1000.0  # an error in the energy past this ends the trajectory
@@ -73,6 +74,7 @@ def advance(
     directions: Floats,
     stretches: Floats,
     proposal: Floats,
+    hops: Ints,
     positions: Floats,
     gradients: Floats,
     statistics: Floats,
@@ -98,6 +100,7 @@ def advance(
         record = row(statistics, draw, _RECORD)
         if leaps:
             record[_LEAPS] = _leap(chain, proposal, leaps)
+        _hop(chain, hops)
         if _transition(chain, step, record) == _STOPPED:
             break
         _copy(current.position, row(positions, draw, size))
@@ -113,17 +116,38 @@ def advance(
 
 
 @helper
+def _hop(chain: _Chain, coordinates: Ints) -> None:
+    """Metropolis steps that put one coordinate anywhere in a range about 0, over valleys that stop trajectories."""
+    current, candidate = _point(chain, _CURRENT), _point(chain, _CANDIDATE)
+    for _ in range(min(len(coordinates), MOST_HOPS)):
+        at = coordinates[int(uniform(chain.random) * len(coordinates))]
+        if abs(current.position[at]) < _HOP_RANGE:
+            _copy(current.position, candidate.position)
+            candidate.position[at] = _HOP_RANGE * (2 * uniform(chain.random) - 1)
+            _try(chain, 0.0)
+
+
+@helper
+def _try(chain: _Chain, log_odds: float) -> bool:
+    """Move to the candidate by Metropolis's rule. `log_odds` is of proposing it, against proposing the way back."""
+    current, candidate = _point(chain, _CURRENT), _point(chain, _CANDIDATE)
+    _evaluate(chain, candidate)
+    gain = candidate.levels[_LP] - current.levels[_LP] - log_odds
+    steepness = dot(candidate.gradient, candidate.acceleration, len(candidate.gradient))
+    accepted = math.isfinite(gain + steepness) and uniform(chain.random) < math.exp(min(gain, 0.0))
+    if accepted:
+        _copy_slot(chain, _CANDIDATE, _CURRENT)
+    return accepted
+
+
+@helper
 def _leap(chain: _Chain, proposal: Floats, tries: int) -> int:
     current, candidate = _point(chain, _CURRENT), _point(chain, _CANDIDATE)
-    weight, accepted = current.levels[_LP] - log_proposal(proposal, current.position, candidate.momentum), 0
+    here, accepted = log_proposal(proposal, current.position, candidate.momentum), 0
     for _ in range(tries):
-        expected = propose(proposal, chain.random, candidate.position, candidate.momentum)
-        _evaluate(chain, candidate)
-        rival = candidate.levels[_LP] - expected
-        steepness = dot(candidate.gradient, candidate.acceleration, len(candidate.gradient))
-        if math.isfinite(rival + steepness) and uniform(chain.random) < math.exp(min(rival - weight, 0.0)):
-            _copy_slot(chain, _CANDIDATE, _CURRENT)
-            weight, accepted = rival, accepted + 1
+        there = propose(proposal, chain.random, candidate.position, candidate.momentum)
+        if _try(chain, there - here):
+            here, accepted = there, accepted + 1
     return accepted
 
 

@@ -54,6 +54,9 @@ def find_start(space: Space, guesses: Floats, rng: np.random.Generator, budget: 
     if many and usable(space, origin := np.zeros(space.dimension)):
         space, _ = _centred_by_data(space, origin[None], origin, rng)
     early, heights = climbs(space, guesses, budget, _FIRST_STEPS)
+    if len(space.spikes):
+        space = space.restretched(early[np.nanargmax(heights)])
+        early, heights = climbs(space, guesses, budget, _FIRST_STEPS)
     for _ in range(3 if many else 2 if space.recentred else 0):
         space, early = _centred_by_data(space, early, early[np.nanargmax(heights)], rng)
         early, heights = climbs(space, early, budget, _FIRST_STEPS)
@@ -85,7 +88,7 @@ def find_start(space: Space, guesses: Floats, rng: np.random.Generator, budget: 
     if unexplained:  # something higher than every peak, such as a kink, gets a chain of its own
         positions[-1] = early[0]
     # Chains pass freely between the peaks that spikes make.
-    dropped = len(heavy) < len(peaks) and not any(block.spiked for block in space.blocks)
+    dropped = len(heavy) < len(peaks) and not len(space.spikes)
     return Start(space, positions, peaks[0].scales, tuple(heavy), (DROPPED,) if dropped else ())
 
 

@@ -38,7 +38,11 @@ class Block(NamedTuple):
     upper: Expr = INFINITY
     centring: Centring | None = None
     complete: bool = False
-    spiked: bool = False
+    stretching: Variable | None = None  # what is fitted, where there is a spike
+
+    @property
+    def spiked(self) -> bool:
+        return self.stretching is not None
 
     @property
     def plain(self) -> bool:
@@ -96,8 +100,9 @@ def block_of(
 def spiked_block(law: Law, spike: Spiked) -> Block:
     free = Variable(law.name, law.plate.size * (1 if spike.atom else 2))
     row = b.counter(law.plate) if law.plate.size > 1 else b.ZERO
-    mapped = spike.mapped(b.take(free, row), b.take(free, row + law.plate.size))
-    return Block(law, free, mapped, complete=spike.atom, spiked=True)
+    stretching = Variable("stretching", 2 * law.plate.size)
+    mapped = spike.mapped(*(b.take(own, row + start) for own in (free, stretching) for start in (0, law.plate.size)))
+    return Block(law, free, mapped, complete=spike.atom, stretching=stretching)
 
 
 def can_whiten(law: Law) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence, Set
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -19,6 +19,7 @@ from bayesrun.algebra.graph import (
     Axis,
     Call,
     Expr,
+    Positions,
     Routine,
     Source,
     Take,
@@ -33,7 +34,7 @@ from bayesrun.backends.sampling.space.anchors import anchors_of
 from bayesrun.backends.sampling.space.assembly import assemble
 from bayesrun.backends.sampling.space.blocks import Block, Form, block_of, spiked_block
 from bayesrun.backends.sampling.space.bounds import limits_of
-from bayesrun.backends.sampling.space.spikes import spiked
+from bayesrun.backends.sampling.space.spikes import spiked, stretching
 from bayesrun.backends.sampling.summation.elimination import sum_out
 from bayesrun.backends.sampling.summation.factors import Part, Unknown
 from bayesrun.errors import Declined
@@ -92,6 +93,7 @@ class Space:
         self.log_density = terms.settled(self._rewrite(summed))
         self.recentred = [block for block in self.blocks if block.centring]
         self.tuning = {v: np.zeros(v.size) for k in self.blocks if k.centring for v in k.centring.tuning}
+        self.tuning |= {k.stretching: np.zeros(k.stretching.size) for k in self.blocks if k.stretching}
         self.tuning |= {favour: np.zeros(favour.size) for favour in self.favours}
         if self.rounding in self.log_density.sources:
             self.tuning[self.rounding] = np.array([1e-150])
@@ -165,19 +167,48 @@ class Space:
 
     def refitted(self, clouds: Sequence[tuple[Block, Floats, Floats]], positions: Floats) -> tuple[Space, Floats]:
         """Re-centre blocks, each to suit its own positions and gradients. Also gives `positions` in the new space."""
-        new = copy.copy(self)
-        new.tuning = dict(self.tuning)
+        tuning: dict[Variable, Floats] = {}
         for block, points, slopes in clouds:
             assert block.centring is not None
             place = self.places[block.free]
             fitted = centring.fit(points[:, place], slopes[:, place], self._frame(block, self.all_values(points)))
-            new.tuning.update(zip(block.centring.tuning, fitted, strict=True))
-        new.density = self.density.given(new.tuning)
+            tuning.update(zip(block.centring.tuning, fitted, strict=True))
+        new = self._tuned(tuning)
         moved, values = positions.copy(), self.all_values(positions)
         for block in self.recentred:
             place, before, after = self.places[block.free], self._frame(block, values), new._frame(block, values)
             moved[:, place] = (before.shift + before.shrink * positions[:, place] - after.shift) / after.shrink
         return new, moved
+
+    @cached_property
+    def spikes(self) -> Positions:
+        """The coordinates that lead into and out of spikes."""
+        return np.concatenate([np.empty(0, np.intp), *(self._along(block) for block in self.blocks if block.spiked)])
+
+    def _along(self, block: Block) -> Positions:
+        return np.arange(self.dimension)[self.places[block.free]][: block.law.plate.size]
+
+    def restretched(self, position: Floats) -> Space:
+        """With its spikes stretched to suit the data, as they act at a position."""
+
+        def measure(block: Block, free: Floats) -> tuple[Floats, Floats]:
+            points = np.tile(position, (len(free), 1))
+            points[:, self.places[block.free]] = free
+            slopes = np.array([self.density(point)[1][self._along(block)] for point in points])
+            return self.values(block.law.variables[0], points)[:, block.law.positions], slopes
+
+        return self._tuned(
+            {
+                k.stretching: stretching(position[self.places[k.free]], k.law.plate.size, partial(measure, k))
+                for k in self.blocks
+                if k.stretching
+            }
+        )
+
+    def _tuned(self, tuning: dict[Variable, Floats]) -> Space:
+        new = copy.copy(self)
+        new.tuning, new.density = self.tuning | tuning, self.density.given(tuning)
+        return new
 
     def _frame(self, block: Block, values: Values) -> centring.Frame:
         assert block.centring is not None

@@ -3,11 +3,14 @@
 A coordinate moves the value through the slab, but halts at the spike's centre while it crosses a plateau, on which a
 hill holds the spike's mass (after the neuronized priors of Shin and Liu, 2022). A second coordinate adds the spike's
 own spread. Under a flat slab the two are independent, and the true slab is a gentle factor on that.
+
+The coordinate's unit is fitted so that the data's peak is about as wide as the hill. One metric then suits both, and
+wherever both hold real mass they lie close enough for the sampler to hop between them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from functools import reduce as fold
 from typing import NamedTuple
 
@@ -16,6 +19,7 @@ import numpy as np
 from bayesrun.algebra import build as b
 from bayesrun.algebra.evaluate import Evaluator
 from bayesrun.algebra.graph import Array, Constant, Expr, Source, Take, Variable, walk_sources
+from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import Replacement, substitute
 from bayesrun.backends.sampling.space.centring import standard_density
 from bayesrun.backends.sampling.space.transforms import Mapped
@@ -25,7 +29,9 @@ from bayesrun.distributions.mixtures import Mixture, ZeroInflated
 from bayesrun.model.laws import Law
 
 _EDGE = 0.4  # of the plateau
-_UNIT = 0.5  # of the slab's scale, for each step of the coordinate
+_HILL = _EDGE / 3  # its standard deviation
+_UNIT = 0.5  # of the slab's scale: the most that the coordinate's unit can be
+_MOST_TURNS = 64
 _NARROW = 0.09  # of the slab's scale: a wider spike is no obstacle
 
 
@@ -44,11 +50,14 @@ class Spiked(NamedTuple):
     def atom(self) -> bool:
         return not isinstance(self.spike.distribution, Symmetric)
 
-    def mapped(self, along: Expr, within: Expr) -> Mapped:
-        """For an `atom`, `within` is not used and the Jacobian includes the law's own density."""
+    def mapped(self, along: Expr, within: Expr, firmness: Expr, plain: Expr) -> Mapped:
+        """For an `atom`, `within` is not used and the Jacobian includes the law's own density.
+
+        A `plain` element is left unstretched.
+        """
         log_weight, spike = self.spike
         centre, scale = spike.standard[-2:] if isinstance(spike, Symmetric) else (b.ZERO, b.ZERO)
-        unit = _UNIT * _scale(self.slabs[-1].distribution)
+        unit = 1 / b.sqrt((_UNIT * _scale(self.slabs[-1].distribution)) ** -2 + firmness * _HILL**2)
         shift = unit * (along - b.maximum(b.minimum(along, _EDGE), -_EDGE))
         # Masses are in units of the slab's at the plateau's edge.
         wanted = b.exp(b.minimum(log_weight - self._slab(centre) - b.log(unit), 20))
@@ -59,10 +68,29 @@ class Spiked(NamedTuple):
             return Mapped(shift, b.where(b.absolute(along) <= _EDGE, inside, outside))
         spread = standard_density(spike, within + shift / scale) - b.log(scale)
         implied = b.logaddexp(-b.log(unit), b.log(mass) + spread)
-        return Mapped(centre + scale * within + shift, hill + standard_density(spike, within) - implied)
+        value = centre + b.where(plain, unit * along, scale * within + shift)
+        return Mapped(value, standard_density(spike, within) + b.where(plain, b.log(unit), hill - implied))
 
     def _slab(self, x: Expr) -> Expr:
         return fold(b.logaddexp, (log_weight + slab.log_density(Array(x)) for log_weight, slab in self.slabs))
+
+
+def stretching(free: Floats, count: int, measure: Callable[[Floats], tuple[Floats, Floats]]) -> Floats:
+    """For each of `count` elements the curvature of the log density in its value, and then whether it is best plain.
+
+    `measure` takes rows of coordinates like `free`, and gives the values and the slopes along the first `count`.
+    """
+    rows, along = np.arange(count), free[:count]
+    turns, off = rows % _MOST_TURNS, np.copysign(np.maximum(np.abs(along), _EDGE + 1e-4), along)
+    points = np.tile(free, (2, turns.max() + 1, 1))
+    points[:, turns, rows] = off + np.array([[-5e-6], [5e-6]])  # a few at a time, and off the plateau
+    values, slopes = (each.reshape(2, -1, count)[:, turns, rows] for each in measure(points.reshape(-1, len(free))))
+    widths = np.diff(measure(np.array([free, free + (np.arange(len(free)) >= count)]))[0], axis=0)[0]
+    with np.errstate(all="ignore"):
+        firmness = 1e-5 * (slopes[0] - slopes[1]) / (values[1] - values[0]) ** 2
+    firmness = np.where(np.isfinite(firmness) & (firmness > 0), firmness, 0.0)
+    # A spike wider than the data's own peak makes no second one.
+    return np.concatenate([firmness, firmness * widths**2 > 2])
 
 
 def spiked(law: Law, laws: Sequence[Law], discrete: Set[Source]) -> Spiked | None:
