@@ -121,10 +121,9 @@ def to_cells(value: Any, name: str) -> Cells:
 
 
 def _has_long_numbers(values: NDArray[Any]) -> bool:
-    return bool(
-        np.fmax.reduce(values, None, initial=0) >= LARGEST_EXACT
-        or np.fmin.reduce(values, None, initial=0) <= -LARGEST_EXACT
-    )
+    if values.dtype.kind == "f" or not values.size:
+        return bool((np.abs(values) >= LARGEST_EXACT).any())
+    return bool(max(values.item(values.argmax()), -values.item(values.argmin())) >= LARGEST_EXACT)
 
 
 def _flatten(value: Any, name: str) -> tuple[tuple[int, ...], Sequence[Any]]:

@@ -60,14 +60,14 @@ class _Likelihood(NamedTuple):
         """Whether they are finite, and the distribution could give them."""
         distribution, plate, dims = self.law.distribution, self.law.plate, self.law.value.dims
         if distribution.normal:
-            return bool(np.isfinite(values).all())
-        low, high = ends = float(np.minimum.reduce(values, None)), float(np.maximum.reduce(values, None))
+            return np.count_nonzero(np.isfinite(values)) == values.size
+        low, high = ends = values.item(values.argmin()), values.item(values.argmax())  # or NaN
         if ends not in self.allowed and high - low < _MOST_CODES and self._rows_are_alike():
             codes = np.arange(low, high + 1)
             if self._could_give(codes, Axis(len(codes))) and len(self.allowed) < _MOST_CODES:
                 self.allowed.add(ends)
         if ends in self.allowed:
-            return bool((np.floor(values) == values).all())
+            return not np.count_nonzero(np.floor(values) != values)
         return high - low < np.inf and self._could_give(values, plate, *dims)
 
     def _rows_are_alike(self) -> bool:

@@ -82,16 +82,20 @@ def _forward(plan: Plan, messages: Floats, work: Floats, slack: float, tiny: Tin
 @helper
 def _backward(plan: Plan, messages: Floats, work: Floats, tiny: Tiny) -> None:
     stage, at, end = len(plan[4]), len(plan[3]), len(messages)
-    ratios, messages[end - 1] = row(work, 2, len(work) // 3), 1.0
+    room, messages[end - 1] = len(work) // 3, 1.0
+    turned, onward, ratios = row(work, 0, room), row(work, 1, room), row(work, 2, room)
     while stage:
         form, count = _run_from(plan, stage - 1, -1)
         stage, at = stage - count, at - count * form[ROWS]
         step = _step(plan, form, at, work)[0]
         run = part(messages, end - (form[DROPPED] + count * form[NEW]) * form[PASSED], end)
+        for old in range(form[PLAIN]):  # its moves are fixed, and so leave `work` free
+            for state in range(form[PLAIN]):
+                turned[state * form[PLAIN] + old] = step[3][old * form[PLAIN] + state]
         if form[PLAIN] == len(tiny):
-            runs.retreat_tiny(step, run, tiny)
+            runs.retreat_tiny(step[3], turned, run, tiny)
         else:
-            runs.retreat(step, run, ratios)
+            runs.retreat(step, turned, run, ratios, onward)
         end -= count * form[PASSED] * form[NEW]
 
 

@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 from typing import TypeAlias
 
-from bayesrun.backends.chains.stages import DROPPED, NEW, PASSED, Tiny
+from bayesrun.backends.chains.stages import DROPPED, NEW, PASSED, PLAIN, Tiny
 from bayesrun.native.kernels import Floats, Ints, helper, local, part, row, vector_helper
 from bayesrun.native.vectors import dot
 
-MOST_TINY = 8
+MOST_TINY = 11  # beyond this the compiler does not unroll the moves
 _SAFE, _DEEP, _LEAST = 1e-100, -500.0, 1e-300
-_WIDE, _NARROW, _SINGLE = (0,) * 16, (0,) * 4, (0,)
+_WIDE, _MIDDLING, _NARROW, _SINGLE = (0,) * 16, (0,) * 8, (0,) * 4, (0,)
 # A stage's form, the order in which it reads the message before it, and the logs of its moves and their exponentials.
 Step: TypeAlias = tuple[Ints, Ints, Floats, Floats]
 
@@ -51,6 +51,8 @@ def _predict(step: Step, before: Floats, found: Floats, maximise: bool) -> None:
     """For each cell of a stage's message, the sum over the dropped states, or in logs the maximum."""
     if step[0][NEW] >= len(_WIDE):
         _columns(step, before, found, maximise, _WIDE)
+    elif step[0][NEW] >= len(_MIDDLING):
+        _columns(step, before, found, maximise, _MIDDLING)
     elif step[0][NEW] >= len(_NARROW):
         _columns(step, before, found, maximise, _NARROW)
     else:
@@ -129,9 +131,12 @@ def advance_tiny(step: Step, run: Floats, slack: float, faint: bool, tiny: Tiny)
 
 
 @vector_helper
-def retreat(step: Step, run: Floats, ratios: Floats) -> None:
-    """From the posterior probabilities of the last message, replace the others by theirs."""
-    form, gather, _, weights = step
+def retreat(step: Step, turned: Floats, run: Floats, ratios: Floats, onward: Floats) -> None:
+    """From the posterior probabilities of the last message, replace the others by theirs.
+
+    For a plain stage, `turned` has the weights with the new state first.
+    """
+    form, gather, logs, weights = step
     dropped, new = form[DROPPED], form[NEW]
     size, cells = dropped * form[PASSED], form[PASSED] * new
     for start in range(len(run) - size - cells, -1, -cells):
@@ -140,16 +145,21 @@ def retreat(step: Step, run: Floats, ratios: Floats) -> None:
         for cell in range(cells):
             ratios[cell] = later[cell] / (ratios[cell] + _LEAST)
             total += later[cell]
-        for kept in range(form[PASSED]):
-            for old in range(kept * dropped, (kept + 1) * dropped):
-                before[gather[old]] *= dot(row(weights, old, new), row(ratios, kept, new), new)
+        if form[PLAIN]:
+            _predict((form, gather, logs, turned), ratios, onward, False)
+            for old in range(size):
+                before[old] *= onward[old]
+        else:
+            for kept in range(form[PASSED]):
+                for old in range(kept * dropped, (kept + 1) * dropped):
+                    before[gather[old]] *= dot(row(weights, old, new), row(ratios, kept, new), new)
         for cell in range(cells):
             later[cell] /= total
 
 
 @helper
-def retreat_tiny(step: Step, run: Floats, tiny: Tiny) -> None:
-    size, weights, later, ratios = len(tiny), step[3], local(tiny), local(tiny)
+def retreat_tiny(weights: Floats, turned: Floats, run: Floats, tiny: Tiny) -> None:
+    size, later, ratios = len(tiny), local(tiny), local(tiny)
     for cell in range(size):
         later[cell] = run[len(run) - size + cell]
     for stage in range(len(run) // size - 1, 0, -1):
@@ -160,8 +170,9 @@ def retreat_tiny(step: Step, run: Floats, tiny: Tiny) -> None:
             total += later[cell]
         for cell in range(size):
             after[cell] = later[cell] / total
+        _predict_tiny(ratios, turned, later, tiny)
         for old in range(size):
-            later[old] = before[old] * dot(row(weights, old, size), ratios, size)
+            later[old] *= before[old]
     for cell in range(size):
         run[cell] = later[cell]
 
