@@ -37,6 +37,7 @@ from bayesrun.errors import ModelError
 
 # How far the shares in data may be from summing to 1.
 _SHARES_TOLERANCE = 1e-6
+_FEW_STATES = 32
 
 
 def pick(rng: np.random.Generator, size: tuple[int, ...], weights: Any) -> Any:
@@ -44,6 +45,9 @@ def pick(rng: np.random.Generator, size: tuple[int, ...], weights: Any) -> Any:
     if np.size(weights) == np.shape(weights)[-1]:
         running = np.cumsum(weights)
         return np.searchsorted(running[:-1], rng.random(size) * running[-1], "right")
+    if np.shape(weights)[-1] > _FEW_STATES:
+        running = np.cumsum(weights, -1)
+        return (rng.random((*size, 1)) * running[..., -1:] >= running[..., :-1]).sum(-1)
     *edges, whole = itertools.accumulate(np.moveaxis(weights, -1, 0))  # `cumsum` is slow along a short axis
     points = rng.random(size) * whole
     return sum((points >= edge for edge in edges), np.zeros(size, np.intp))

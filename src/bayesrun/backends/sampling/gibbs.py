@@ -23,7 +23,7 @@ from bayesrun.errors import Declined, WithheldError
 from bayesrun.model.laws import Law, Problem
 from bayesrun.native.threads import serial_blas
 from bayesrun.posteriors.base import Settings
-from bayesrun.posteriors.diagnostics import ess_bulk, ess_tail, rhat
+from bayesrun.posteriors.diagnostics import checks
 from bayesrun.posteriors.draws import Batch, Draws
 
 _CHAINS = 4
@@ -127,7 +127,8 @@ class _Chains:
         log_density = self._log_density(self._flat()).reshape(_CHAINS, -1)
         if np.ptp(log_density) <= 1e-12 * np.abs(log_density).max():
             return True
-        return bool(rhat(log_density) < 1.01 and min(ess_bulk(log_density), ess_tail(log_density)) >= 400)
+        rhat, bulk, tail = checks(log_density)
+        return bool(rhat < 1.01 and min(bulk, tail) >= 400)
 
     def batch(self) -> Batch:
         values = extend(self.descendants, self._flat(), _CHAINS * self.sweeps, self.rng)
