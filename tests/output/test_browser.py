@@ -43,6 +43,8 @@ def visit():
             page.goto(path.as_uri())
             for width in 1100, 360:
                 page.set_viewport_size({"width": width, "height": 800})
+                for full_size in page.locator("input:visible").all():
+                    full_size.check()
                 assert page.evaluate("document.documentElement.scrollWidth") == width
                 assert page.evaluate(CLASHES) == []
                 assert 7 < page.evaluate(SMALLEST) < 20

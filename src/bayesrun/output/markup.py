@@ -12,6 +12,7 @@ from bayesrun.errors import BayesError, WithheldError, listing
 from bayesrun.model.model import Model
 from bayesrun.output.blocks import QUIET, Block, Grid, Words, printable
 from bayesrun.output.bodies import blocks, standing, title
+from bayesrun.output.pictures.inquiry import row_names
 from bayesrun.queries.answer import Answer
 
 _SHORT, _LONG, _MOST_COLUMNS, _FEW_WORDS = 12, 24, 40, 60
@@ -36,7 +37,7 @@ def _table(grid: Grid, rows: range, bars: bool) -> str:
     def row(at: int) -> str:
         tag = "th" if grid.header and not at else "td"
         cells = [
-            f"<{tag}{' class=number' * (side == '>')}>{text(cell)}</{tag}>"
+            f"<{tag}{' class=number' if side == '>' else ' class=long' * (len(cell) > _LONG)}>{text(cell)}</{tag}>"
             for cell, side in zip(grid.rows[at][:_MOST_COLUMNS], grid.aligned, strict=False)
         ]
         if grid.shares and bars and tag == "td":
@@ -84,7 +85,7 @@ def card(heading: str, tag: str, kind: str, body: str) -> str:
 
 def answer_html(answer: Answer, most: int, written_to: str | None = None, pictures: str = "", more: str = "") -> str:
     """Of an array with more than `most` entries, only the start. Pictures take the place of the bars in its tables."""
-    parts = [block_html(block, not pictures) for block in blocks(answer, written_to, most, most // 10)]
+    parts = [block_html(own, not pictures) for own in blocks(answer, written_to, most, most // 10, row_names(answer))]
     figures = "".join(parts)
     if len(parts) > _LONG:
         figures = _folded(f"<div>{''.join(parts[:_SHORT])}</div>", figures, f"{len(parts):,} lines")
@@ -119,7 +120,9 @@ def _cell(body: str) -> str:
 
 def answers_cell(answers: Sequence[Answer], notes: Iterable[str] = ()) -> str:
     rest = f"<p class=quiet>and {len(answers) - _MOST_ANSWERS:,} more answers</p>" * (len(answers) > _MOST_ANSWERS)
-    return _cell(notes_html(notes) + "".join(answer_html(own, _IN_A_CELL) for own in answers[:_MOST_ANSWERS]) + rest)
+    cards = "".join(answer_html(own, _IN_A_CELL) for own in answers[:_MOST_ANSWERS])
+    cards = re.sub("; --(json gives|output FILE writes) them all", "; <code>to_frame()</code> has them all", cards)
+    return _cell(notes_html(notes) + cards + rest)
 
 
 def model_cell(model: Model) -> str:

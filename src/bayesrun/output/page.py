@@ -34,7 +34,7 @@ from bayesrun.syntax import nodes as ast
 
 _MOST_ENTRIES, _MOST_PICTURED = 2000, 40
 # In points: graphs too wide to read whole on a phone and at a desk, and the most that is legible on a printed sheet.
-_WIDTHS, _SHEET, _MOST_SHEETS = {"wide": 375, "vast": 1050}, (800, 1000), 16
+_WIDTHS, _SHEET, _MOST_SHEETS = {"wide": 340, "vast": 1050}, (800, 1000), 16
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _RANKS = "Chains that agree have flat rank plots, R-hat below 1.01, and effective sample sizes (ESS) of 400 or more."
 _CHECKS = (
@@ -67,7 +67,7 @@ class Page:
         self._files = ["Report" if file in ("-", "<text>", "") else Path(file).name for file in files]
         self.models: list[Evaluator] = []
         self._entries: list[tuple[Answer, str | None] | _Failure] = []
-        self._charts = itertools.count(1)
+        self._charts, self._chains_shown = itertools.count(1), False
 
     def answer(self, answer: Answer, written_to: str | None = None) -> None:
         self._entries.append((answer, written_to))
@@ -112,7 +112,7 @@ class Page:
                 '<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">',
                 f"<title>{text(title)}</title><style>{styles('answers.css')}{styles('page.css')}</style></head>",
                 f"<body class=bayesrun><h1>{text(title)}</h1>",
-                f"<p class=lede>{text(about)}</p>" * bool(about),
+                f"<p class=lede>{prose(about)}</p>" * bool(about),
                 f"<p class=facts>{' · '.join(map(prose, self._facts()))}</p>",
                 *self._alarms(),
                 *(notes_html(evaluator.model.notes) for evaluator in self.models),
@@ -179,7 +179,10 @@ class Page:
             if found := diagnosis(answer):
                 table = "".join(map(block_html, found.blocks))
                 body = f"<div class=figures>{table}<p class=explained>{_RANKS}</p></div>{self._gallery(found.pictures)}"
-                chains = f"<div class=chains><h4>Sampling</h4><div class=body>{body}</div></div>"
+                # One answer's chains are much like the next's, so only the first and any in doubt start open.
+                opened, self._chains_shown = " open" * (not self._chains_shown or not found.sound), True
+                summary = f"<summary>Sampling: {found.verdict}</summary>"
+                chains = f"<details class=chains{opened}>{summary}<div class=body>{body}</div></details>"
         return answer_html(answer, _MOST_ENTRIES, written_to, pictures, chains)
 
     def _model(self, name: str, evaluator: Evaluator) -> tuple[str, str, str]:
@@ -220,7 +223,7 @@ class Page:
         kind = " ".join(kind for kind, least in _WIDTHS.items() if width > least) + " tall" * graph.compact
         return (
             f'<figure class="graph {kind}" style="--width:{width * 4 / 3:.0f}px">'
-            f"<label><input type=checkbox> Shrink to fit</label>"
+            f"<label><input type=checkbox> Show at full size</label>"
             f"<div class=pane>{element}</div>{_caption(caption)}</figure>{''.join(_sheets(name, width, height))}"
         )
 

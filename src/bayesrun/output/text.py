@@ -95,13 +95,13 @@ def answer_lines(answer: Answer, written_to: str | None = None) -> list[Line]:
 
 def _plot(marginal: Marginal) -> list[Line]:
     try:
-        shape = outline(marginal, *bulk(marginal), _PLOT_WIDTH)
+        shape = outline(marginal, bulk(marginal), _PLOT_WIDTH)
     except BayesError:
         return []
     if shape is None:
         return []
     low, high = shape.low, shape.high
-    heights = np.repeat(shape.heights, min(6, _PLOT_WIDTH // len(shape.heights)))
+    heights = np.repeat(shape.lumped(), min(6, _PLOT_WIDTH // len(shape.heights)))
     left, right = (
         number(
             float(f"{end:.{max(3, 2 + int(np.log10(max(abs(end), high - low) / (high - low))))}g}"), spread=high - low

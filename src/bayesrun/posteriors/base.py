@@ -99,6 +99,10 @@ class Marginal(ABC):
     @abstractmethod
     def cdf(self, at: Any) -> Estimate: ...
 
+    def below(self, at: np.ndarray) -> np.ndarray:
+        """As `cdf`, where its error is not wanted."""
+        return np.reshape(self.cdf(at.ravel()).value, at.shape)
+
     @abstractmethod
     def mode(self) -> Estimate: ...
 

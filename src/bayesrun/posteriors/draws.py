@@ -328,6 +328,10 @@ class Sampled(Marginal):
     def cdf(self, at: Any) -> Estimate:
         return self._share(np.less_equal, at)
 
+    def below(self, at: np.ndarray) -> np.ndarray:
+        ordered, levels = self._column().ranked
+        return np.asarray(np.append(0, levels)[np.searchsorted(ordered[:, 0], at, "right")])
+
     def pdf(self, at: Any) -> Estimate:
         if self.discrete:
             return self._share(np.equal, at)

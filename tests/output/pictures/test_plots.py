@@ -34,6 +34,10 @@ def drawn(ax, label):
     return artist
 
 
+def curve(ax, label):
+    return np.array(drawn(ax, label).get_data())[:, 1:-1]
+
+
 def shaded(ax, label):
     return drawn(ax, label).get_paths()[0].vertices
 
@@ -50,7 +54,7 @@ def texts(ax):
 def test_a_posterior_is_drawn_against_its_prior():
     ax, posterior = bayesrun.loads(COIN).query("p").plot(), stats.beta(9, 16)
     for label, truth in ("posterior", posterior), ("prior", stats.beta(2, 3)):
-        x, y = drawn(ax, label).get_data()
+        x, y = curve(ax, label)
         assert y == pytest.approx(truth.pdf(x))
     ends = shaded(ax, "95% interval")[:, 0]
     assert [ends.min(), ends.max()] == pytest.approx(posterior.interval(0.95))
@@ -69,7 +73,7 @@ def test_conditions_and_interventions_reach_the_picture():
     model = bayesrun.loads("node a ~ Normal(0, sd = 1)\nnode b ~ Normal(a, sd = 1)\nnode c ~ Normal(b, sd = 1)")
     ax = model.query("posterior(b | do(a = 3))", given={"c": 5}).plot()
     for label, truth in ("posterior", stats.norm(4, 0.5**0.5)), ("prior", stats.norm(3, 1)):
-        x, y = drawn(ax, label).get_data()
+        x, y = curve(ax, label)
         assert y == pytest.approx(truth.pdf(x))
 
 
@@ -78,9 +82,35 @@ def test_a_strict_inequality_leaves_out_its_own_count():
     assert [bar.get_height() for bar in drawn(ax, "the event")] == pytest.approx(stats.poisson(3).pmf([3, 4, 5]))
 
 
-def test_mass_between_whole_numbers_is_drawn():
-    x, y = drawn(bayesrun.loads("node k ~ Binomial(4, 0.5)").query("k / 2").plot(), "distribution").get_data()
-    assert y[y > 0] * (x[1] - x[0]) == pytest.approx(stats.binom(4, 0.5).pmf(range(5)))
+def pins(ax):
+    return {own.get_position()[0]: own.get_text() for own in ax.texts}
+
+
+def test_values_between_whole_numbers_keep_their_mass():
+    ax = bayesrun.loads("node k ~ Binomial(2, 0.4)").query("k / 2").plot()
+    assert pins(ax) == {0: "36%", 0.5: "48%", 1: "16%"}
+
+
+@pytest.mark.parametrize("method", [None, "forward"])
+def test_a_point_mass_is_a_pin_beside_the_density(method):
+    ax = bayesrun.loads("node x ~ Uniform(-5, 5)").query("P(min(max(x, 0), 3) >= 3)", method=method).plot()
+    assert pins(ax) == {0: "50%", 3: "20%"}
+    assert [line.get_markerfacecolor() == "white" for line in ax.lines[-2:]] == [True, False]
+    assert drawn(ax, "distribution").get_ydata() == pytest.approx(0.1, abs=0.015)
+
+
+@pytest.mark.parametrize("method", [None, "forward"])
+def test_a_narrow_peak_keeps_its_mass(method):
+    model = bayesrun.loads("node x ~ Mixture([0.5, 0.5], [Normal(100, sd = 2), Normal(5000, sd = 500)])")
+    ax = model.query("P(x < 1000)", method=method).plot()
+    assert area(shaded(ax, "the event")) == pytest.approx(0.5, abs=0.02)
+
+
+def test_a_heavy_tail_is_drawn_on_a_log_scale():
+    ax = bayesrun.loads("node x ~ LogNormal(10, sdlog = 2)").query("P(x > 5e6)").plot()
+    x, y = curve(ax, "distribution")
+    assert (ax.get_xscale(), shaded(ax, "the event")[:, 0].min()) == ("log", pytest.approx(5e6))
+    assert y == pytest.approx(stats.norm(10, 2).pdf(np.log(x)))
 
 
 def test_a_posterior_by_quadrature_is_drawn_from_its_own_points():

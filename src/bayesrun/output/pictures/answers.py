@@ -89,6 +89,8 @@ class _Chooser:
             label = self.inquiry.subjects[0].name if self.inquiry and len(self.inquiry.subjects) == 1 else "the event"
             figure, before = probability(float(values), self.result.mcse), self._before(1)
             yield Picture(Bars("probability", [label], values[None], [figure], before, whole=1))
+        elif is_interval and values.shape == (2,):
+            yield Picture(Forest("", [name], Spread(values[:1], np.array([np.nan]), values[1:], "interval")))
         elif values.size > 1 and self.inquiry and self.inquiry.subjects:
             yield from self._array(values, name, is_interval)
 

@@ -7,6 +7,7 @@ import re
 import threading
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -46,6 +47,8 @@ def _draw(chart: Chart, ax: Axes) -> list[Text]:
 
 def plot(charts: Sequence[Chart], ax: Any) -> Any:
     """The axes that one chart is on, or an array of them for several."""
+    from matplotlib.axes import Axes
+
     if ax is None:
         from matplotlib import pyplot
 
@@ -58,6 +61,8 @@ def plot(charts: Sequence[Chart], ax: Any) -> Any:
             figure = pyplot.figure(figsize=(1.25 * size[0], 1.25 * size[1]), layout="constrained")
             grid = figure.add_gridspec(len(rows), across, height_ratios=rows)
             axes = [figure.add_subplot(grid[at]) for at in range(len(charts))]
+    elif not all(isinstance(own, Axes) for own in np.ravel(ax)):
+        raise TypeError("`ax` takes Matplotlib axes, such as `figure.add_subplot()` gives")
     elif len(axes := list(np.ravel(ax))) < len(charts):
         raise BayesError(f"there are {len(charts)} pictures to draw", hint=f"give {len(charts)} axes as `ax`, or none")
     for chart, own in zip(charts, axes, strict=False):
@@ -74,11 +79,24 @@ def _font_for(character: str) -> str | None:
 
     if character.isascii():
         return None
-    upright = (font for font in fontManager.ttflist if font.style == "normal" and "Last Resort" not in font.name)
-    for font in sorted(upright, key=lambda font: (font.name != "DejaVu Sans", "Sans" not in font.name, font.name)):
-        if get_font(font.fname).get_char_index(ord(character)):
-            return font.name
+    for installed in False, True:
+        if installed:  # since Matplotlib last listed them
+            _add_new_fonts()
+        upright = (font for font in fontManager.ttflist if font.style == "normal" and "Last Resort" not in font.name)
+        for font in sorted(upright, key=lambda font: (font.name != "DejaVu Sans", "Sans" not in font.name, font.name)):
+            with suppress(OSError):  # or removed since then
+                if get_font(font.fname).get_char_index(ord(character)):
+                    return font.name
     return None
+
+
+@cache
+def _add_new_fonts() -> None:
+    from matplotlib.font_manager import findSystemFonts, fontManager
+
+    for path in sorted(set(findSystemFonts()) - {font.fname for font in fontManager.ttflist}):
+        with suppress(OSError, RuntimeError):  # which a font that FreeType cannot scale raises
+            fontManager.addfont(path)
 
 
 def _fit(ax: Axes, size: np.ndarray) -> None:

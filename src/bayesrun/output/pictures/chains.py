@@ -19,12 +19,15 @@ from bayesrun.output.pictures.densities import threshold
 from bayesrun.output.pictures.inquiry import Inquiry, Subject, looking
 from bayesrun.output.pictures.style import Picture
 from bayesrun.posteriors.base import Posterior
+from bayesrun.posteriors.sample import LEAST_EFFECTIVE, MOST_RHAT
 from bayesrun.queries.answer import Answer
 
 _BINS, _MOST_PLOTS, _MOST_LISTED, _MOST_ELEMENTS, _MOST_SUBJECTS = 20, 4, 8, 1000, 20
 
 
 class Diagnosis(NamedTuple):
+    verdict: str
+    sound: bool
     blocks: list[Block]
     pictures: list[Picture]
 
@@ -52,7 +55,7 @@ def rank_counts(draws: Floats) -> Floats:
 
 def _quantities(inquiry: Inquiry, subject: Subject) -> list[_Quantity]:
     """The elements of a subject that vary along chains; of very many, some at even steps."""
-    from bayesrun.posteriors.diagnostics import ess_bulk, ess_tail, rhat
+    from bayesrun.posteriors.diagnostics import checks
     from bayesrun.posteriors.draws import Draws
 
     present = np.flatnonzero(subject.value.present())
@@ -63,7 +66,7 @@ def _quantities(inquiry: Inquiry, subject: Subject) -> list[_Quantity]:
         if not (isinstance(posterior, Draws) and posterior.markov and xs[0].expr.sources):
             return []
         sample, diverging = posterior.sample(xs[0]), getattr(posterior, "statistics", {}).get("diverging")
-        figures = np.transpose([measure(sample.draws) for measure in (rhat, ess_bulk, ess_tail)]).tolist()
+        figures = np.transpose(checks(sample.draws)).tolist()
         divergences = None if diverging is None else int(diverging.sum())
         return [
             _Quantity(subject.elements[int(places[at])], sample.draws[..., at], worst, bulk, tail, divergences)
@@ -99,4 +102,8 @@ def diagnosis(answer: Answer) -> Diagnosis | None:
         told += f". Of {len(quantities):,} quantities checked, those with the highest R-hat come first"
     table = Grid([["", "R-hat", "bulk ESS", "tail ESS"], *(own.cells() for own in quantities[:_MOST_LISTED])], "<>>>")
     pictures = [Picture(Ranks(own.name, rank_counts(own.draws))) for own in quantities[:_MOST_PLOTS]]
-    return Diagnosis([sentence(f"{told}."), table], pictures)
+    worst = np.fmax.reduce([own.rhat for own in quantities])
+    least = np.fmin.reduce([size for own in quantities for size in (own.bulk, own.tail)])
+    verdict = f"R-hat {worst:.3f} and ESS {least:,.0f} at worst" + ", with divergences" * bool(divergences)
+    sound = bool(worst < MOST_RHAT and least >= LEAST_EFFECTIVE) and not divergences
+    return Diagnosis(verdict, sound, [sentence(f"{told}."), table], pictures)

@@ -24,6 +24,7 @@ from bayesrun.output.pictures.style import (
     key,
     name_rows,
     numbered,
+    percent,
     rows_high,
     shortened,
 )
@@ -63,11 +64,16 @@ class Density(NamedTuple):
             if region and inside.any():
                 ax.bar(x[inside], y[inside], 0.8, color=PALE, edgecolor=BLUE, linewidth=0.8, label=region.label)
         else:
+            x, y = np.array([shape.low, *x, shape.high]), np.pad(y, 1, "edge")
+            if sum(mass for _, mass in shape.spikes) > 0.98:
+                y, top = 0 * y, 1.0
             ax.plot(x, y, color=BLUE, linewidth=1.8, label=self.label, zorder=3)
             if region:
                 low, high = np.clip(region[:2], x[0], x[-1])
                 within = np.array([low, *x[(x > low) & (x < high)], high])
                 ax.fill_between(within, np.interp(within, x, y), color=PALE, linewidth=0, label=region.label)
+                if np.isinf(region[:2]).sum() == 1:  # A small tail would not show by its shading alone.
+                    ax.axvline(low if np.isinf(region.high) else high, color=GREY, linewidth=0.8, linestyle=":")
         if prior is not None:
             marker = "o" if prior.atoms and len(x) <= _FEW_POINTS else ""
             ax.plot(*prior[2:4], marker + "--", color=GREY, linewidth=1.2, markersize=3, label="prior", zorder=2.5)
@@ -75,12 +81,31 @@ class Density(NamedTuple):
         if self.mark:
             at, label = self.mark
             ax.plot([at, at], [0, max(np.interp(at, x, y), top / 8)], color=ORANGE, linewidth=1.4, label=label)
-        ax.set_ylim(0, 1.06 * top or 1)
-        ax.margins(x=0.02)
+        top = top or 1.0
+        self._draw_spikes(ax, 1.15 * top)
+        ax.set_ylim(0, top * (1.35 if shape.spikes else 1.06))
+        ax.margins(x=0.05 if shape.spikes else 0.02)
         if not shape.atoms:
             ax.set_yticks([])
-        numbered(ax, shape.atoms)
-        finish(ax, self.name, "probability" if shape.atoms else "density")
+        if shape.log:
+            ax.set_xscale("log")
+            ax.xaxis.set_major_formatter("{x:g}")
+            ax.xaxis.set_minor_formatter("")
+            ax.locator_params(axis="x", numticks=6)
+        else:
+            numbered(ax, shape.atoms)
+        finish(ax, self.name + ", on a log scale" * shape.log, "probability" if shape.atoms else "density")
+
+    def _draw_spikes(self, ax: Axes, tallest: float) -> None:
+        """Values that hold a probability by themselves have no density, so each is a pin with its figure."""
+        spikes, region = self.shape.spikes, self.region
+        for value, mass in spikes:
+            height = tallest * mass / max(own for _, own in spikes)
+            inside = region is not None and region.low <= value <= region.high
+            ax.vlines(value, 0, height, color=BLUE, linewidth=1.4)
+            ax.plot(value, height, "o", color=BLUE, markerfacecolor=PALE if inside else "white", markersize=8, zorder=4)
+            if len(spikes) <= 12:
+                ax.text(value, height + 0.06 * tallest, percent(mass), ha="center", fontsize=LETTERS - 1, color=INK)
 
 
 class Spread(NamedTuple):
@@ -127,6 +152,8 @@ class Forest(NamedTuple):
             # A vague prior runs off the sides, so that it does not squash the posterior.
             room = (high - low) / 2
             low, high = np.clip(ax.get_xlim(), (low - room, high), (low, high + room))
+            for edge, marker, beyond in (low, 8, prior.low < low), (high, 9, prior.high > high):
+                ax.plot(np.full(beyond.sum(), edge), rows[beyond], ls="", marker=marker, color="#c3c9cf", clip_on=False)
         ax.set_xlim(low, high)
         if low < 0 < high:
             ax.axvline(0, color=GREY, linewidth=0.7, zorder=1.5)

@@ -10,10 +10,10 @@ import numpy as np
 
 from bayesrun.algebra.graph import Array
 from bayesrun.algebra.operations import Floats
-from bayesrun.errors import BayesError
+from bayesrun.errors import BayesError, Declined
 from bayesrun.model.values import Value
 from bayesrun.output.numbers import number, probability
-from bayesrun.output.outline import Outline, bulk, outline
+from bayesrun.output.outline import Outline, View, bulk, outline
 from bayesrun.output.pictures.charts import Density, Region
 from bayesrun.output.pictures.inquiry import Inquiry, Subject, reason, roughly, without_prior
 from bayesrun.output.pictures.style import Picture
@@ -21,8 +21,25 @@ from bayesrun.posteriors.base import Marginal, Posterior
 from bayesrun.queries.answer import Answer
 from bayesrun.syntax import nodes as ast
 
-_POINTS = 120
+_POINTS = 160
 _BELOW, _ABOVE = ("<", "<="), (">", ">=")
+
+
+def _points(marginal: Marginal) -> int:
+    return _POINTS if marginal.form or marginal.discrete else _POINTS * 5 // 8
+
+
+def _widened(view: View, marks: Sequence[float], prior: View | None, discrete: bool) -> View:
+    """To take in the marks and the prior, but not so far that the posterior is squashed."""
+    low, high, log = view
+    room, wanted = high - low, list(marks)
+    if log:
+        return View(*np.clip([min([low, *wanted]), max([high, *wanted])], low**2 / high, high**2 / low).tolist(), True)
+    if prior is not None:
+        reach = room / 4 if prior.high - prior.low > 5 * room else room
+        wanted += [max(prior.low, low - reach), min(prior.high, high + reach)]
+    low, high = max(min([low, *wanted]), low - room), min(max([high, *wanted]), high + room)
+    return View(math.floor(low), math.ceil(high)) if discrete and room % 1 == 0 else View(low, high)
 
 
 def density(
@@ -32,30 +49,30 @@ def density(
     label = "prior" if inquiry.is_prior else "posterior" if inquiry.has_evidence else "distribution"
     predicted = any(getattr(source, "role", "") == "predictive" for source in value.expr.sources)
 
-    def before(prior: Posterior, xs: Sequence[Array]) -> tuple[Marginal, tuple[float, float]]:
+    def before(prior: Posterior, xs: Sequence[Array]) -> tuple[Marginal, View]:
         marginal = prior.marginal(xs[0].expr)
         return marginal, bulk(marginal)
 
     def drawn(posterior: Posterior, xs: Sequence[Array]) -> Picture:
-        marginal, prior, caption = posterior.marginal(xs[0].expr), None, ""
-        low, high = bulk(marginal)
-        room = high - low
-        if inquiry.has_evidence and room:
+        marginal, prior, wide, caption = posterior.marginal(xs[0].expr), None, None, ""
+        try:  # Where quantiles are slow to find, rough ones will do for the view.
+            view = bulk(marginal if marginal.form else posterior.rough(drawn=True).marginal(xs[0].expr), may_log=True)
+        except Declined:
+            view = bulk(marginal, may_log=True)
+        if inquiry.has_evidence:
             try:
                 prior, wide = inquiry.ask_prior(arrays, before)
-                wanted.extend(np.clip(wide, low - room / 4, high + room / 4) if np.ptp(wide) > 5 * room else wide)
             except BayesError as error:
                 caption = without_prior(error)
-        # The view widens to take in the prior and the marks, but not so far that the posterior is squashed.
-        low, high = max(min([low, *wanted]), low - room), min(max([high, *wanted]), high + room)
-        if marginal.discrete and room % 1 == 0:
-            low, high = math.floor(low), math.ceil(high)
-        if (shape := outline(marginal, low, high, _POINTS)) is None:
+        view = _widened(view, wanted, wide, marginal.discrete)
+        if (shape := outline(marginal, view, _points(marginal))) is None:
             return Picture(None, f"`{name}` has no spread to draw.")
-        earlier = None if prior is None else outline(prior, low, high, _POINTS)
+        earlier = None if prior is None else outline(prior, view, _points(prior))
         earlier = earlier if earlier and earlier.atoms == shape.atoms else None
-        if earlier is not None and earlier.heights.max() < shape.heights.max() / 40:
+        if earlier is not None and not earlier.spikes and earlier.heights.max() < shape.heights.max() / 40:
             caption = "The prior is so much wider, or so far away, that it lies along the axis."
+        if region and not (region.low <= view.high and view.low <= region.high):
+            caption = f"What was asked about lies beyond the edge of the picture. {caption}"
         chart = Density(name, shape, "prediction" if predicted else label, earlier, region, mark)
         return Picture(chart, caption)
 
@@ -77,13 +94,13 @@ def summary_density(inquiry: Inquiry, name: str, value: Value, summary: Floats) 
 def lone_density(name: str, marginal: Marginal, summary: Floats) -> Picture:
     """Of a distribution that the answer holds, and that has no prior to stand beside."""
     with suppress(BayesError):
-        if shape := outline(marginal, *bulk(marginal), _POINTS):
+        if shape := outline(marginal, bulk(marginal, may_log=True), _points(marginal)):
             return Picture(Density(name, shape, "distribution", None, *_marks(summary)))
     return Picture(None)
 
 
 def sketch(marginal: Marginal) -> Outline | None:
-    return outline(marginal, *bulk(marginal), 24)
+    return outline(marginal, bulk(marginal), 32)
 
 
 def number_density(inquiry: Inquiry, answer: Answer) -> Picture | None:

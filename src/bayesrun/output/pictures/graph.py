@@ -13,7 +13,7 @@ import numpy as np
 
 from bayesrun.algebra.operations import Floats
 from bayesrun.output.pictures.layout import Point, lay_out, ranked
-from bayesrun.output.pictures.style import BLUE, GREY, INK, PALE, shortened
+from bayesrun.output.pictures.style import BLUE, GREY, INK, PALE, percent, shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -46,11 +46,6 @@ class Link(NamedTuple):
     tail: str
     head: str
     kind: Literal["causes", "lagged", "informs", "undirected"] = "causes"
-
-
-def percent(chance: float) -> str:
-    """Never 0% or 100% for what is not certain."""
-    return "<1%" if 0 < chance < 0.005 else ">99%" if 0.995 <= chance < 1 - 1e-12 else f"{chance:.0%}"
 
 
 @cache

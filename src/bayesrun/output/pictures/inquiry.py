@@ -31,7 +31,7 @@ from bayesrun.syntax import nodes as ast
 from bayesrun.syntax.printer import to_source
 
 T = TypeVar("T")
-_MOST_DRAWS, _FEWEST_DRAWS, _MOST_NUMBERS, _MOST_NAMED = 20_000, 1000, 4_000_000, 2000
+_MOST_DRAWS, _FEWEST_DRAWS, _MOST_NUMBERS, _MOST_NAMED = 10_000, 1000, 4_000_000, 2000
 _WRAPPERS = ("prior", "explain", "sensitivity")
 _ABOUT_ALL = ("posterior", "prior", "P", "map", "Cov", "Corr")
 _ABOUT_FIRST = ("E", "Var", "SD", "quantile", "interval", "hdi", "pdf", "cdf", "mode", "filter", "mutual_information")
@@ -215,6 +215,16 @@ class Inquiry:
         with suppress(BayesError):
             return self.prior_context(arrays, "elimination" if finite else "conjugate").ask(arrays, question)
         return self.prior_context(arrays, "forward").ask(arrays, question)
+
+
+def row_names(answer: Answer) -> Sequence[str]:
+    """What each entry is about, in an answer that has numbers for each element of a vector."""
+    if answer.origin is None or answer.result.kind != "numbers" or not (shape := answer.result.numbers.shape):
+        return ()
+    inquiry = Inquiry(*answer.origin)
+    if len(inquiry.subjects) != 1 or (subject := inquiry.subjects[0]).value.shape != shape[:1]:
+        return ()
+    return subject.elements
 
 
 def with_options_of(context: Context, answers: Sequence[Answer]) -> Context:

@@ -71,11 +71,13 @@ def _with_marginal(context: Context, variable: RandomVariable, node: Node) -> No
         marginal = posterior.marginal(xs[0].expr)
         (low, high), _, errors, _ = marginal.quantile(np.array([0.025, 0.975]))
         doubts = np.fmax((high - low) / 40, np.zeros(2) if errors is None else 2 * errors) * (not marginal.discrete)
+        if low * high > 0:  # so that an end near zero is not rounded to it
+            doubts = np.fmin(doubts, np.abs([low, high]) / 2)
         ends = map(number, (float(low), float(high)), doubts.tolist())
         shape = sketch(marginal)
         return node._replace(
             remark="≈ " * (errors is not None) + " to ".join(ends),
-            sketch=shape.heights if shape and shape.heights.any() else None,
+            sketch=shape.lumped() if shape and shape.lumped().any() else None,
         )
 
     return context.ask([from_variable(variable).array], roughly(filled))

@@ -40,6 +40,11 @@ def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
 
 
+def percent(chance: float) -> str:
+    """Never 0% or 100% for what is not certain."""
+    return "<1%" if 0 < chance < 0.005 else ">99%" if 0.995 <= chance < 1 - 1e-12 else f"{chance:.0%}"
+
+
 def rows_high(count: int) -> tuple[float, float]:
     return WIDTH, 0.85 + 0.21 * count
 
