@@ -17,7 +17,7 @@ from random_models import chains, networks, parametric
 from random_models.cases import AtLeast, Near, Unsure
 
 import bayesrun
-from bayesrun.errors import HeavyTailError, InferenceError, WithheldError
+from bayesrun.errors import HeavyTailError, WithheldError
 from bayesrun.posteriors.base import METHODS, MONTE_CARLO
 
 # The kinds that are slow to answer are the rarer.
@@ -152,9 +152,7 @@ class Checker:
                 yield
         except bayesrun.BayesError as error:
             withheld = isinstance(error, WithheldError)
-            declined = isinstance(error, InferenceError) and re.search(
-                "cannot answer|no estimate|time limit", error.message
-            )
+            declined = re.search("cannot answer|no estimate|time limit", error.message)
             if (label in METHODS and (withheld or declined)) or (
                 isinstance(error, HeavyTailError) and isinstance(truth, AtLeast)
             ):

@@ -148,6 +148,7 @@ def finished(rng, statements, worlds, quantities, methods=METHODS):
     if rng.random() < 0.2 and x.cdf is None and (cut := worlds.cut(rng, x)) is not None:
         sign, holds = pick(rng, [("<=", x.mean <= cut), (">", x.mean > cut)])
         statements, worlds = [*statements, f"observe {x.text} {sign} {literal(cut)}"], worlds.given(holds)
+        quantities = [own._replace(beyond=(np.nan, own.beyond[1])) for own in quantities]  # it may cut off a tail
     queries = questions(rng, worlds, quantities)
     if rng.random() < 0.4:
         queries.append(Query("log_evidence()", Near(worlds.log_evidence, 1)))

@@ -67,4 +67,5 @@ class Forward:
 
     def _log_share(self) -> Estimate:
         share = self._kept / self._tried
-        return Estimate(math.log(share), self.method, math.sqrt((1 - share) / self._kept))
+        missed = max(1 - share, 1 / self._tried)  # Never having seen a condition fail does not show that it cannot.
+        return Estimate(math.log(share), self.method, math.sqrt(missed / self._kept))
