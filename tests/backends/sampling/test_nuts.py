@@ -98,7 +98,9 @@ def test_a_wall_is_never_crossed_and_is_a_divergence_unless_declared(beyond):
 
 
 def test_split_steps_reach_the_neck_of_a_funnel_without_bias():
-    draws = warmed(Target(funnel, 3)).sample(100_000)
+    sampler = warmed(Target(funnel, 3))
+    draws = sampler.sample(4000).followed_by(sampler.sample(30_000))
+    assert sampler.met_funnel and (draws.statistics["parts"] >= 16).mean() > 0.04
     assert_mean(draws.positions[..., 0], 0)
     assert_mean(draws.positions[..., 0] < -6, special.ndtr(-3))
     assert draws.divergences < 5

@@ -44,7 +44,7 @@ class Chains:
         self._samplers: list[Sampler] = []
         self._acceptance, self._higher_acceptances = 0.0, list(_ACCEPTANCES)
         self._may_centre_vectors = any(block.complete and can_whiten(block.law) for block in self.space.blocks)
-        self._regroupings, self._diverged = 0, False
+        self._regroupings = 0
         self._judged: tuple[Draws, bool] | None = None
         # A costly model starts short, and grows by less.
         cost = self.space.cost
@@ -73,9 +73,7 @@ class Chains:
             places = (self.space.places[block.free] for block in self.space.blocks if not block.law.distribution.proper)
             heights = draws.statistics["lp"][..., None]
             if self.met_funnel:
-                # Runs that diverge are thrown away, which favours those that have missed the depths of the neck.
-                least = self._usual * _IN_FUNNEL ** (2 if self._diverged else 1)
-                ample = draws.length >= least and converged(heights, _IN_FUNNEL * LEAST_EFFECTIVE)
+                ample = draws.length >= _IN_FUNNEL * self._usual and converged(heights, _IN_FUNNEL * LEAST_EFFECTIVE)
                 passed = ample and converged(draws.positions)
             else:
                 passed = converged(np.concatenate([heights, *(draws.positions[..., at] for at in places)], axis=2))
@@ -168,7 +166,6 @@ class Chains:
         if not self._higher_acceptances:
             return False
         self._acceptance = self._higher_acceptances.pop(0)
-        self._diverged |= self.draws.divergences > 0
         if len(self._higher_acceptances) < 2 or not self._reshape():
             self._sampler.retune(self._acceptance)
             self._pilot()

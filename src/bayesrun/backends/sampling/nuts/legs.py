@@ -34,6 +34,7 @@ class Manner(NamedTuple):
     least_depth: int = 0
     most_depth: int = MAX_DEPTH
     most_parts: int = 128
+    finest: int = 1
     leaps: int = 0
     proposal: Floats = NO_PROPOSAL
 
@@ -86,6 +87,7 @@ def run_leg(target: Target, leg: Leg, watch: Watch) -> Run:
         manner.least_depth,
         manner.most_depth,
         manner.most_parts,
+        manner.finest,
         manner.leaps,
     )
     seconds, done = time.perf_counter() - start, int(watch.done[0])

@@ -25,6 +25,7 @@ _CURVED = 1.7  # a posterior this much wider than its metric is far from normal
 _BRIEF = 1e-3  # seconds of work that are not worth handing to other threads
 _FEW, _MANY = 12, 100  # dimensions: leaps may help up to the first, and short trajectories from the second
 _ALIKE = 0.15  # a correlation between successive draws that is more than chance
+_FINEST = 16  # parts in every step of a few trajectories, once a funnel has been met
 _LEAPS, _LEAST_ACCEPTED = 3, 0.3
 
 
@@ -112,10 +113,17 @@ class Sampler:
         """The next `length` draws of each chain."""
         self._budget.require(len(self.steps) * length * self._target.dimension, "the draws")
         draws = self._run("sampling", length, self._manner)[0]
-        if draws.in_funnel:
-            # Leaps would mix the bulk so well as to hide how slowly the neck is explored.
-            self.met_funnel, self._manner = True, self._manner._replace(leaps=0)
+        if not self.met_funnel and draws.in_funnel:
+            self.met_funnel = True
+            self._manner = self._usual_manner()
         return draws
+
+    def _usual_manner(self) -> Manner:
+        """Steps that are split as needed often cannot be reversed, so only finer trajectories enter a neck freely.
+
+        Leaps are left out: they would mix the bulk so well as to hide how slowly a neck is explored.
+        """
+        return Manner(0.0, self._least_depth(), finest=_FINEST if self.met_funnel else 1)
 
     def _try_leaps(self, positions: Floats) -> None:
         proposal = fit_proposal(positions.reshape(-1, self._target.dimension))
@@ -160,7 +168,7 @@ class Sampler:
             own = np.log(draws.statistics["step_size"][:, length // 2 :]).mean(axis=1)
             # Chains share a step, unless one is somewhere that needs a far different one.
             self.steps = np.exp(np.clip(own.mean(), own - 0.7, own + 0.7))
-        self._manner = Manner(0.0, self._least_depth())
+        self._manner = self._usual_manner()
         return draws
 
     def _run(self, task: str, length: int, manner: Manner) -> tuple[Draws, Floats]:

@@ -83,13 +83,14 @@ def advance(
     least_depth: int,
     most_depth: int,
     most_parts: int,
+    finest: int,
     leaps: int,
 ) -> float:
     """Go on from the position at the start of `slots` until `statistics`, which starts as zeros, is full.
 
     Draws are counted in `done[0]`, and gradients are kept if there is room for them. With `acceptance` above 0 the step
     is tuned towards that rate, by Robbins and Monro's rule with a gain that falls only when the error changes sign
-    (Kesten, 1958). Returns the step.
+    (Kesten, 1958). Some trajectories split every step, in up to `finest` parts. Returns the step.
     """
     metric, size = Metric(scales, directions, stretches), len(scales)
     chain = _Chain(function, context, metric, slots, random, stop, least_depth, most_depth, most_parts)
@@ -101,7 +102,10 @@ def advance(
         if leaps:
             record[_LEAPS] = _leap(chain, proposal, leaps)
         _hop(chain, hops)
-        if _transition(chain, step, record) == _STOPPED:
+        least = 1  # each doubling is half as likely, and so costs as much as the one before
+        while least < finest and uniform(random) < 0.5:
+            least *= 2
+        if _transition(chain, step, least, record) == _STOPPED:
             break
         _copy(current.position, row(positions, draw, size))
         if len(gradients):
@@ -152,7 +156,7 @@ def _leap(chain: _Chain, proposal: Floats, tries: int) -> int:
 
 
 @helper
-def _transition(chain: _Chain, step: float, record: Floats) -> int:
+def _transition(chain: _Chain, step: float, least: int, record: Floats) -> int:
     current = _point(chain, _CURRENT)
     energy = current.levels[_ENERGY] = draw_momentum(chain.metric, chain.random, current.momentum) - current.levels[_LP]
     to_velocity(chain.metric, current.momentum, current.velocity)
@@ -161,7 +165,7 @@ def _transition(chain: _Chain, step: float, record: Floats) -> int:
     total, leaves, depth, outcome = 1.0, 0, 0, _GREW
     while outcome == _GREW and depth < chain.most_depth:
         near, far, signed = (_FRONT, _BACK, step) if uniform(chain.random) < 0.5 else (_BACK, _FRONT, -step)
-        outcome, grown, weight = _grow(chain, near, depth, signed, energy, record)
+        outcome, grown, weight = _grow(chain, near, depth, signed, least, energy, record)
         leaves += grown
         if outcome == _GREW:
             if uniform(chain.random) * total < weight:
@@ -178,14 +182,16 @@ def _transition(chain: _Chain, step: float, record: Floats) -> int:
 
 
 @helper
-def _grow(chain: _Chain, start: int, depth: int, step: float, energy: float, record: Floats) -> tuple[int, int, float]:
+def _grow(
+    chain: _Chain, start: int, depth: int, step: float, least: int, energy: float, record: Floats
+) -> tuple[int, int, float]:
     """Take 2^depth steps from the slot `start`, and make one point the candidate, in proportion to its density.
 
-    Returns the outcome, the number of leaves and their total weight.
+    Each step has at least `least` parts. Returns the outcome, the number of leaves and their total weight.
     """
     total = 0.0
     for leaves in range(1, (1 << depth) + 1):
-        slot, parts = _slot(leaves - 1), 1
+        slot, parts = _slot(leaves - 1), least
         outcome = _cross(chain, start, slot, step, parts, record)
         while _too_long(outcome) and parts < chain.most_parts:
             parts *= 2
@@ -197,9 +203,9 @@ def _grow(chain: _Chain, start: int, depth: int, step: float, energy: float, rec
         if error > _DIVERGENCE:
             return _DIVERGED, leaves, total
         weight = math.exp(min(-error, 600.0))
-        if parts == 1:
+        if parts == least:
             record[_ACCEPTANCE] += min(weight, 1.0)
-        while parts > 1:  # the way back must be split in the same way, or the step could not be reversed
+        while parts > least:  # the way back must be split in the same way, or the step could not be reversed
             parts //= 2
             if not _too_long(_cross(chain, slot, _RETRACED, -step, parts, record)):
                 return _TURNED, leaves, total
