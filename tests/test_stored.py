@@ -46,3 +46,9 @@ def test_pickled_answers_keep_their_values():
     assert len(drawn.value["Größe"]) == 3
     assert slopes.value[0]["derivative"] == pytest.approx(0.75)
     assert (table.exact, table.query, table.mcse) == (True, "P(Größe)", None)
+
+
+def test_a_pickled_policy_keeps_its_rules_and_what_each_option_is_worth():
+    policy = unpickled("policy")
+    assert policy.value == {"Coat": [{"given": {}, "choose": "true"}]}
+    assert "7.7" in policy._repr_html_()
