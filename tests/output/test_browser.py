@@ -22,6 +22,9 @@ CLASHES = """() => [...document.querySelectorAll("svg[role=img]")].filter(svg =>
     return texts.filter(([, box], at) => cut(box) > 2 || texts.slice(0, at).some(([, other]) => shared(box, other) > 3))
         .map(([words]) => words);
 })"""
+# The least share of a chart's width that its plotting area has.
+NARROWEST = """() => Math.min(1, ...[...document.querySelectorAll("figure:not(.graph) svg")].map(
+    svg => (svg.querySelector("clipPath rect")?.width.baseVal.value ?? Infinity) / svg.viewBox.baseVal.width))"""
 SMALLEST = """() => Math.min(...[...document.querySelectorAll("svg text")].filter(text => text.getClientRects().length)
     .map(text => [parseFloat(getComputedStyle(text).fontSize), text.getScreenCTM()])
     .map(([size, turn]) => size * Math.hypot(turn.a, turn.b)))"""
@@ -48,6 +51,7 @@ def visit():
                 assert page.evaluate("document.documentElement.scrollWidth") == width
                 assert page.evaluate(CLASHES) == []
                 assert 7 < page.evaluate(SMALLEST) < 20
+            assert page.evaluate(NARROWEST) > 0.4
             assert events == [path.as_uri()]
             return page
 

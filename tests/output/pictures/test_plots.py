@@ -238,6 +238,21 @@ def test_pictures_start_no_sampler_and_change_no_answer(tmp_path):
     assert model.query("exp(r)", method="nuts").value == sampled_model().query("exp(r)", method="nuts").value
 
 
+def test_no_check_is_drawn_from_chains_that_disagree():
+    model = bayesrun.loads("data y = 4\nprior a ~ Normal(0, sd = 3)\nlikelihood y ~ Normal(a^2, sd = 0.01)")
+    with pytest.raises(bayesrun.WithheldError):
+        model.query("a", method="nuts", draws=400)
+    with pytest.raises(bayesrun.BayesError, match="no check of `y`: the chains"):
+        model.plot(kind="checks", method="nuts", draws=400)
+
+
+def test_a_title_does_not_cover_the_key():
+    ax = bayesrun.loads(COIN).query("p").plot()
+    title = ax.set_title("A title that is as wide as the axes are")
+    ax.figure.canvas.draw()
+    assert not title.get_window_extent().overlaps(ax.get_legend().get_window_extent())
+
+
 def test_it_draws_on_the_axes_that_it_is_given():
     answer, (_, axes) = example("spf").query("posterior(mu, sigma2)"), plt.subplots(1, 3)
     assert answer.plot(ax=axes[0]) is axes[0]

@@ -21,12 +21,13 @@ from bayesrun.model.values import as_text
 from bayesrun.model.variables import ElementNames, reading
 from bayesrun.output.numbers import probability
 from bayesrun.output.pictures.arrays import MOST_ROWS, Family, extremes, families, matrix_picture, spread_picture
-from bayesrun.output.pictures.charts import Band, Bars, Forest, Shares, Spread, Track
+from bayesrun.output.pictures.charts import Bars, Forest, Spread
 from bayesrun.output.pictures.densities import lone_density, number_density, summary_density
 from bayesrun.output.pictures.diagram import timely
 from bayesrun.output.pictures.inquiry import Inquiry, looking, reason, without_prior
 from bayesrun.output.pictures.predictions import readings
 from bayesrun.output.pictures.records import policy_pictures, ranked_picture, record_pictures
+from bayesrun.output.pictures.series import Band, Shares, Track
 from bayesrun.output.pictures.style import SERIES, Picture
 from bayesrun.output.pictures.tables import table_picture
 from bayesrun.posteriors.base import Form, Marginal, Posterior

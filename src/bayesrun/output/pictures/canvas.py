@@ -69,7 +69,18 @@ def plot(charts: Sequence[Chart], ax: Any) -> Any:
         for text in _draw(chart, own):
             if fonts := {font for character in text.get_text() if (font := _font_for(character))}:
                 text.set_fontfamily([*text.get_fontfamily(), *sorted(fonts)])
+        _key_inside(own)
     return axes[0] if len(charts) == 1 else np.array(axes[: len(charts)], object)
+
+
+def _key_inside(ax: Axes) -> None:
+    """Above the axes is where a user's title goes, so the key gets a strip of its own at the top of them."""
+    if legend := ax.get_legend():
+        legend.set(loc="upper right", in_layout=False)
+        strip, (bottom, top) = legend.get_window_extent().height + ax.figure.dpi / 8, ax.get_ylim()
+        ticks = ax.get_yticks()
+        ax.set_yticks(ticks[(ticks - bottom) * (ticks - top) <= 0])
+        ax.set_ylim(bottom, top + (top - bottom) * strip / max(ax.bbox.height - strip, strip))
 
 
 @cache

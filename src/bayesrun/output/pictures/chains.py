@@ -19,6 +19,8 @@ from bayesrun.output.pictures.densities import threshold
 from bayesrun.output.pictures.inquiry import Inquiry, Subject, looking
 from bayesrun.output.pictures.style import Picture
 from bayesrun.posteriors.base import Posterior
+from bayesrun.posteriors.diagnostics import checks
+from bayesrun.posteriors.draws import Draws
 from bayesrun.posteriors.sample import LEAST_EFFECTIVE, MOST_RHAT
 from bayesrun.queries.answer import Answer
 
@@ -55,9 +57,6 @@ def rank_counts(draws: Floats) -> Floats:
 
 def _quantities(inquiry: Inquiry, subject: Subject) -> list[_Quantity]:
     """The elements of a subject that vary along chains; of very many, some at even steps."""
-    from bayesrun.posteriors.diagnostics import checks
-    from bayesrun.posteriors.draws import Draws
-
     present = np.flatnonzero(subject.value.present())
     places = present[:: max(1, -(-len(present) // _MOST_ELEMENTS))]
     axis, indices = unravel(subject.value.dims, places)

@@ -34,7 +34,7 @@ def _widened(view: View, marks: Sequence[float], prior: View | None, discrete: b
     low, high, log = view
     room, wanted = high - low, list(marks)
     if log:
-        return View(*np.clip([min([low, *wanted]), max([high, *wanted])], low**2 / high, high**2 / low).tolist(), True)
+        return View(max(min([low, *wanted]), low**2 / high), min(max([high, *wanted]), high**2 / low), True)
     if prior is not None:
         reach = room / 4 if prior.high - prior.low > 5 * room else room
         wanted += [max(prior.low, low - reach), min(prior.high, high + reach)]

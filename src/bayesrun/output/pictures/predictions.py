@@ -10,7 +10,7 @@ import numpy as np
 from bayesrun.algebra.evaluate import Values, evaluate
 from bayesrun.algebra.graph import Array, Variable
 from bayesrun.algebra.operations import Floats
-from bayesrun.errors import BayesError, Declined
+from bayesrun.errors import BayesError, Declined, WithheldError
 from bayesrun.model.conditions import plain_read
 from bayesrun.model.laws import Law
 from bayesrun.model.likelihoods import Observation
@@ -23,11 +23,13 @@ from bayesrun.output.pictures.diagram import timely
 from bayesrun.output.pictures.inquiry import looking, reason, with_options_of
 from bayesrun.output.pictures.style import Picture
 from bayesrun.posteriors.base import Posterior
+from bayesrun.posteriors.draws import Draws
 from bayesrun.queries.answer import Answer
 from bayesrun.queries.question import Context
 
 _REPLICATES, _FEWEST_REPLICATES, _MOST_NUMBERS = 1000, 200, 4_000_000
 _MOST_ROWS, _FEW_ROWS, _MOST_CHECKS, _MOST_COLUMNS, _MOST_BINS = 5000, 30, 6, 4, 24
+_MOST_DOUBTED = 200
 _LEVELS = np.array([0.025, 0.5, 0.975])
 
 
@@ -116,14 +118,19 @@ def _existing(model: Model, variable: RandomVariable) -> Array:
     return reading(Run(variable, np.arange(variable.size) if existing is None else existing))[0]
 
 
-def _picked(draws: Floats, count: int) -> Floats:
-    return draws[np.arange(count) * len(draws) // count]
+def _picked(posterior: Draws, x: Array, count: int) -> Floats:
+    """Draws at even steps, unless the chains plainly disagree."""
+    if not x.expr.sources:
+        return evaluate(x, {})
+    sample = posterior.sample(x)
+    doubt = sample.of(sample.flat[:, :_MOST_DOUBTED]).doubt()
+    if doubt and doubt.grave and not posterior.settings.unchecked:
+        raise WithheldError(doubt.reason)
+    return sample.flat[np.arange(count) * sample.size // count]
 
 
 def _replicates(context: Context, law: Law) -> Floats:
     """A row for each draw of the law's parents from their posterior."""
-    from bayesrun.posteriors.draws import Draws
-
     model, rng = context.planner.model, np.random.default_rng(context.settings.seed)
     parents = [variable for variable in model.variables if variable in law.parents]
     size = sum(variable.size for variable in model.variables) + law.plate.size * math.prod(law.value.shape)
@@ -135,7 +142,7 @@ def _replicates(context: Context, law: Law) -> Floats:
 
     def drawn(posterior: Posterior, xs: Sequence[Array]) -> list[Floats]:
         if isinstance(posterior := posterior.rough(drawn=True), Draws) and posterior.batch.log_weights is None:
-            return [_picked(posterior.sample(x).flat if x.expr.sources else evaluate(x, {}), count) for x in xs]
+            return [_picked(posterior, x, count) for x in xs]
         values = posterior.draw(count, rng)[0]
         return [evaluate(x, values) for x in xs]
 
