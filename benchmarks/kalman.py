@@ -6,11 +6,12 @@ Smoothing gives the mean and variance of every state, and maximum likelihood two
 few runs in a warm process, from a NumPy array of new observations to arrays of answers, which must agree.
 
 Both libraries are timed in two ways. With a *loaded* model, bayesrun is given the observations by `with_data`, and
-statsmodels has them written into the model that it already has. *From scratch*, bayesrun reads the text of the model,
-and statsmodels constructs its object. Neither reuses any number that it worked out before. statsmodels is asked for
-nothing that is not needed, takes its covariances to have settled at a change of 1e-14 in place of its stricter default,
-and has the best of its filters for each row. It climbs once, from variances of 1, near the true 0.5 and 1; bayesrun
-climbs from at least three places, and to several more digits. The largest row takes statsmodels about 7 GB.
+statsmodels has them written into the model that it already has. *From scratch*, bayesrun reads the text of the model
+(whose machine code is in the cache), and statsmodels constructs its object; bayesrun's first `with_data` costs nearly
+as much. Neither reuses any number that it worked out before. statsmodels is asked for nothing that is not needed, takes
+its covariances to have settled at a change of 1e-14 in place of its stricter default, and has the best of its filters
+for each row. It climbs once, from variances of 1, near the true 0.5 and 1; bayesrun climbs from at least three places,
+and to several more digits. The largest row takes statsmodels about 7 GB.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.signal import lfilter
 from statsmodels.tsa.statespace.mlemodel import MLEModel
+from threadpoolctl import threadpool_limits
 
 import bayesrun
 
@@ -112,7 +114,7 @@ class Theirs(MLEModel):
 
 def best_time(run: Callable[[], Any], clock: Callable[[], float]) -> tuple[float, Any]:
     times: list[float] = []
-    while len(times) < 2 and sum(times) < TOO_SLOW_TO_REPEAT or (sum(times) < SECONDS_PER_ENTRY and len(times) < 30):
+    while (len(times) < 2 and sum(times) < TOO_SLOW_TO_REPEAT) or (sum(times) < SECONDS_PER_ENTRY and len(times) < 30):
         answer, start = None, clock()
         answer = run()
         times.append(clock() - start)
@@ -131,6 +133,8 @@ def measure(make: Callable[[Series], Any], series: Series, clock: Callable[[], f
     other, present = series.y.copy(), ~np.isnan(series.y)
     other[present] = other[present][::-1]
     scratch, _ = best_time(from_scratch, clock)
+    if isinstance(made[0], Ours):
+        made[0].answer(other)  # the first new data make the plan that later ones use
     loaded, answer = best_time(partial(made[0].answer, series.y), clock)
     return loaded, scratch, [np.array(part) for part in answer]
 
@@ -156,6 +160,7 @@ def main() -> None:
     options = parser.parse_args()
     clock = time.process_time if options.processor_time else time.perf_counter
     warnings.simplefilter("ignore")
+    threadpool_limits(1)  # threads only slow the products of such small matrices
     for task in options.tasks:  # so that the kernels are loaded, as in any process that goes on working
         Ours(simulate(50_000, 2), task).answer()
     print("bayesrun / statsmodels in milliseconds, and **how many times faster**.\n")

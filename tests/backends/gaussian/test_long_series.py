@@ -62,8 +62,8 @@ POINT = np.array([0.5, 0.3, 0.7, 0.4])
 def likelihood_of(text, data):
     model = bayesrun.loads(text, data)._evaluator.model
     parameters = next(variable for variable in model.variables if variable.name == "p")
-    rest, law = collapse(Problem(tuple(model.laws)), Budget(), {parameters})
-    return compile_density(rest.potentials[0].log_density(), [parameters]), law.distribution.likelihood
+    collapsed = collapse(Problem(tuple(model.laws)), Budget(), {parameters})
+    return compile_density(collapsed.problem.potentials[0].log_density(), [parameters]), collapsed.likelihood
 
 
 @pytest.mark.parametrize("gaps", GAPS)

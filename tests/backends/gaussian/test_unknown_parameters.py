@@ -144,3 +144,24 @@ def test_a_mixture_of_factor_analysers_with_many_rows():
     assert model.query("log_evidence()").value == pytest.approx(np.log(joint.sum(axis=0)).sum())
     answer = model.query("E(z[1])")
     assert answer.value == pytest.approx(joint[:, 0] @ loadings @ y[0] / 6 / joint[:, 0].sum(), abs=4 * answer.mcse)
+
+
+def test_a_moving_average_observed_without_noise():
+    shocks = np.random.default_rng(3).normal(size=81)
+    y = 2 + shocks[1:] + 0.6 * shocks[:-1]
+    text = """
+    data y
+    prior level ~ Normal(0, sd = 10)
+    prior share ~ Uniform(-1, 1)
+    prior s ~ HalfNormal(sd = 3)
+    node x[1, *] ~ MultivariateNormal([0, 0], cov = s^2 * identity(2))
+    node x[t in 2..81, *] ~ MultivariateNormal([level + share * x[t - 1, 2], 0], cov = s^2 * [[1, 1], [1, 1]])
+    observe x[2..81, 1] = y
+    """
+
+    def loss(p):
+        cov = (1 + p[1] ** 2) * np.eye(80) + p[1] * (np.eye(80, k=1) + np.eye(80, k=-1))
+        return -multivariate_normal.logpdf(y - p[0], cov=p[2] ** 2 * cov)
+
+    best = minimize(loss, [2, 0.5, 1], method="Nelder-Mead", options={"xatol": 1e-7, "fatol": 1e-12}).x
+    assert list(bayesrun.loads(text, {"y": y}).query("mle()").value.values()) == pytest.approx(best, abs=1e-5)

@@ -30,6 +30,11 @@ class Collapsed(NamedTuple):
     problem: Problem
     law: Law
 
+    @property
+    def likelihood(self) -> Likelihood:
+        assert isinstance(self.law.distribution, Smoothed)
+        return self.law.distribution.likelihood
+
 
 def collapse(problem: Problem, budget: Budget, keep: Set[Source] = frozenset()) -> Collapsed:
     equations = _block(problem, keep)

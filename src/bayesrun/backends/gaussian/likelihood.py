@@ -26,7 +26,7 @@ from bayesrun.model.laws import Law
 from bayesrun.model.variables import RandomVariable
 from bayesrun.native.kernels import Floats
 
-_SCALING = ("add", "mul", "div", "sqrt", "pow")
+_SCALING = {"add", "mul", "div", "sqrt", "pow"}
 
 
 class Likelihood(Routine):
@@ -59,12 +59,16 @@ class Likelihood(Routine):
 
     @cached_property
     def has_only_scales(self) -> bool:
-        """Whether the parameters only multiply and add to fixed spreads, and move no mean."""
-        spreads = [equation.spread.expr for equation in self.system.equations]
-        moved = (array for equation in self.system.equations for array in (equation.offset, *equation.slopes))
-        steps = (node for node in walk_sources(*spreads) if isinstance(node, Apply) and node.sources)
-        positive = all(getattr(v, "range", None) and v.range.low >= 0 for expr in spreads for v in expr.sources)  # type: ignore[attr-defined]
-        return positive and not any(a.expr.sources for a in moved) and all(n.operation in _SCALING for n in steps)
+        """Whether the parameters are positive, only multiply and add to fixed spreads, and move no mean."""
+        equations = self.system.equations
+        if any(array.expr.sources for each in equations for array in (each.offset, *each.slopes)):
+            return False
+        spreads = [equation.spread.expr for equation in equations]
+        steps = {node.operation for node in walk_sources(*spreads) if isinstance(node, Apply)}
+        parameters = self.argument.expr.sources
+        return steps <= _SCALING and all(
+            isinstance(v, RandomVariable) and v.range and v.range.low >= 0 for v in parameters
+        )
 
     def solution(self, argument: Floats, repeats: int) -> Solution:
         numbers = np.concatenate([argument[: self.system.tables.free], self._numbers[self.system.tables.free :]])

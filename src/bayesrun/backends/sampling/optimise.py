@@ -48,9 +48,10 @@ class Optimiser:
             from bayesrun.backends.gaussian.collapse import collapse
 
             with suppress(Declined):
-                problem, restoring = collapse(problem, settings.budget, priors)
+                collapsed = collapse(problem, settings.budget, priors)
+                problem = collapsed.problem
                 if all(variable.role == "prior" and not variable.finite for variable in problem.variables):
-                    self._filter = restoring.distribution.likelihood  # type: ignore[attr-defined]
+                    self._filter = collapsed.likelihood
         if hidden_laws(problem):
             from bayesrun.backends.conjugate.update import marginalise
 
@@ -115,9 +116,9 @@ class Optimiser:
         """Whether the data are a series long enough to make climbs costly, and the parameters just scale its noise."""
         if not self._filter or space.cost < _CHEAP or not 0 < space.dimension <= _FEW_SCALES or space.steps:
             return False
-        problem = space.problem
+        problem = space.problem  # Priors, conditions and other evidence could each bring maxima of their own.
         alone = len(problem.potentials) == 1 and not problem._replace(potentials=()).has_evidence
-        return alone and self._filter.has_only_scales
+        return self._goal == "mle" and alone and self._filter.has_only_scales
 
 
 def _over_states(space: Space, best: Floats, budget: Budget) -> Floats:
