@@ -60,7 +60,7 @@ class _Likelihood(NamedTuple):
         """Whether they are finite, and the distribution could give them."""
         distribution, plate, dims = self.law.distribution, self.law.plate, self.law.value.dims
         if distribution.normal:
-            return np.count_nonzero(np.isfinite(values)) == values.size
+            return bool(np.count_nonzero(np.isfinite(values)) == values.size)
         low, high = ends = values.item(values.argmin()), values.item(values.argmax())  # or NaN
         if ends not in self.allowed and high - low < _MOST_CODES and self._rows_are_alike():
             codes = np.arange(low, high + 1)

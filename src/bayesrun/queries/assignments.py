@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 from bayesrun.algebra.evaluate import evaluate
-from bayesrun.algebra.graph import Array, Positions
+from bayesrun.algebra.graph import Array, Positions, Variable
 from bayesrun.algebra.operations import Floats
 from bayesrun.errors import ModelError, located
 from bayesrun.model.conditions import Conditions, plain_elements
 from bayesrun.model.inputs import Cells
+from bayesrun.model.laws import Law, Problem
 from bayesrun.model.series import LONG, Series
 from bayesrun.model.values import known_count
 from bayesrun.model.variables import Chained, Element, RandomVariable, Run, reading
 from bayesrun.model.written import arguments
+from bayesrun.planner.routes import is_long_chain
 from bayesrun.posteriors.base import EXACT, Estimate, Posterior
 from bayesrun.queries.packed import Assignment, Draws
 from bayesrun.queries.question import Context, Question, Result, plain
@@ -151,25 +153,30 @@ def _sample(scope: QueryScope, node: ast.Call) -> Question:
     runs = list(filter(len, (whole_run(scope.model, variable) for variable in scope.model.variables)))
     if not runs:
         raise ModelError("this model has no variables to draw", hint="declare some with `prior` or `node`")
-    elements, arrays = Chained(runs), cache(lambda: [array for run in runs for array in run.arrays])
+    elements = Chained(runs)
 
     def draw(context: Context, rows: int, rng: np.random.Generator) -> tuple[np.ndarray, str]:
         found = context.on_network(lambda network: network.draw_states(scope.model.elements, rows, rng))
         if found is not None:
             return found
 
+        leaves = _leaves_of_chain(context)
+        asked = [run for run in runs if all(law.variable is not run.variable for law in leaves)]
+
         def ask(posterior: Posterior, xs: Sequence[Array]) -> tuple[np.ndarray, str]:
             values, method = posterior.draw(rows, rng)
-            parts = [
-                np.broadcast_to(
+            parts = {
+                run.variable: np.broadcast_to(
                     evaluate(x, {v: values[v] for v in x.expr.sources if isinstance(v, RandomVariable)}),
                     (rows, *x.shape),
                 )
-                for x in xs
-            ]
-            return np.hstack([part - run.variable.lowest for part, run in zip(parts, runs, strict=True)]), method
+                for run, x in zip(asked, xs, strict=True)
+            }
+            if leaves:
+                parts |= _drawn_from(leaves, runs, parts, context.whole().conditions, rng)
+            return np.hstack([parts[run.variable] - run.variable.lowest for run in runs]), method
 
-        return context.ask(arrays(), ask)
+        return context.ask([array for run in asked for array in run.arrays], ask)
 
     def parts(context: Context, at_once: int, methods: list[str]) -> Iterator[np.ndarray]:
         rng = np.random.default_rng(context.settings.seed)
@@ -208,6 +215,39 @@ def _sample(scope: QueryScope, node: ast.Call) -> Question:
         return Result(value, method, "rows", count**-0.5, detail=count)
 
     return scope.finish(Question(run), (), node.given)
+
+
+def _leaves_of_chain(context: Context) -> list[Law]:
+    """The laws of a long discrete chain's unseen readings, if they have no list of states. They are drawn last."""
+    model, conditions = context.planner.model, context.whole().conditions
+    endless = {variable for variable in model.variables if not variable.finite}
+    leaves = [law for law in model.laws if law.variable in endless]
+    if not leaves or context.settings.method or conditions.events or model.potentials or model.diagram:
+        return []
+    single = all(not law.value.dims or not (law.observed or conditions) for law in leaves)
+    last = all(endless.isdisjoint(law.parents) for law in model.laws) and endless == {law.variable for law in leaves}
+    return leaves if single and last and is_long_chain(Problem(tuple(model.laws))) else []
+
+
+def _drawn_from(
+    leaves: Sequence[Law],
+    runs: Sequence[Run],
+    parts: Mapping[RandomVariable, Floats],
+    conditions: Conditions,
+    rng: np.random.Generator,
+) -> dict[RandomVariable, Floats]:
+    from bayesrun.backends.integration.ancestral import extend
+
+    rows, values = len(next(iter(parts.values()))), dict[Variable, Floats]()
+    for run in runs:
+        if run.variable in parts:
+            values[run.variable] = np.full((rows, run.variable.size), run.variable.lowest, np.float64)
+            values[run.variable][:, run.positions] = parts[run.variable]
+    drawn = dict(extend(leaves, values, rows, rng))
+    for known in conditions.findings, conditions.interventions:
+        for variable, held in Series.of(known).arrays.items():
+            drawn[variable] = np.where(np.isnan(held), drawn[variable], held)
+    return {run.variable: drawn[run.variable][:, run.positions] for run in runs if run.variable not in parts}
 
 
 def _cells(variable: RandomVariable, column: np.ndarray) -> Cells:

@@ -136,6 +136,20 @@ def test_sampled_paths_have_the_joint_distribution():
     assert (draws["A[2]"] == draws["A[3]"]).mean() == pytest.approx(weights @ (a[:, 1] == a[:, 2]), abs=0.03)
 
 
+@pytest.mark.parametrize("seen", ["likelihood y ~ %s", "node Y[t in 1..4] ~ %s\nobserve Y = y"])
+def test_sampled_paths_fill_in_continuous_gaps(seen, monkeypatch):
+    monkeypatch.setattr(routes.Routes, "_sample", lambda *_: pytest.fail("a sampler was started"))
+    data = {"y": [0.3, None, 2, 1], "start": [0.5, 0.5], "move": [[0.9, 0.1], [0.3, 0.7]], "emit": [0, 2]}
+    name, each = ("Y", "Z[t]") if "node" in seen else ("y", "Z")
+    model = bayesrun.loads(PLAIN.partition("likelihood")[0] + seen % f"Normal(emit[{each}], sd = 0.5)", data)
+    logs = np.nan_to_num(norm.logpdf(np.array(data["y"], float)[:, None], [0, 2], 0.5))
+    z, prior, readings = brute_force(data["start"], np.array(data["move"]), logs)
+    draws = {column: np.array(own) for column, own in model.query("sample(4000)").value.items()}
+    assert (draws["Z[2]"] == 2).mean() == pytest.approx(marginals(z, prior + readings.sum(1), 2)[1, 1], abs=0.03)
+    assert (draws[f"{name}[2]"] - 2 * (draws["Z[2]"] - 1)).std() == pytest.approx(0.5, abs=0.03)
+    assert (draws.get("Y[3]", np.array(2)) == 2).all()
+
+
 def two_state(y, start=(0.5, 0.5), move=((0.9, 0.1), (0.2, 0.8))):
     """The plain forward pass: the filtered chances, and the log evidence."""
     belief, found, total = np.array(start), [], 0.0

@@ -128,7 +128,7 @@ def _viterbi(plan: Plan, messages: Floats, work: Floats, path: Ints, tiny: Tiny)
             end -= count * form[PASSED] * form[NEW]
             run = part(messages, end - form[DROPPED] * form[PASSED], len(messages))
             cell = runs.descend(_step(plan, form, at, work)[0], run, part(path, stage, stage + count), cell)
-    return total
+    return total  # type: ignore[no-any-return]
 
 
 class Kernels(NamedTuple):
