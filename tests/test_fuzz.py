@@ -48,6 +48,8 @@ VALUES = [*NUMBERS, "[]", "[1, 2]", "[NA]", "[[1]]", "[0.5, 0.5]", '["a"]', '"a"
 VALUES += ["*", "Normal(0, sd = 1)"]
 OPERATORS = ["+", "-", "*", "/", "^", "@", "<", "<=", ">", "=", "==", "!=", "in", "and", "or", "|", ","]
 METHODS = "conjugate quadrature enumeration elimination junction_tree gaussian kalman forward rejection gibbs loopy"
+GAPS = "prior m ~ Normal(0, sd = 1); likelihood y ~ Normal(m, sd = 1)"
+MOST_MEMORY = 3 << 30
 HANG = 15  # Seconds of processor time for one input whose queries are given one second.
 
 
@@ -176,6 +178,7 @@ def outcome(attempt):
             attempt()
     except bayesrun.BayesError as error:
         assert str(error) and all(map(fault_lines, error.faults))
+        assert not isinstance(error.__context__, MemoryError), "the limit on memory was not kept"
         return "refused"
     return "read"
 
@@ -207,6 +210,8 @@ def test_only_bayes_errors_come_out(kind, tmp_path):
         ("prior n ~ Poisson(3); prior k ~ Binomial(9, 0.4, lower = n, upper = 5); query P(k = 5)", "not a number"),
         ("prior x ~ Uniform(2, 3); query E(x^-inf)", 0),
         ("query P(1, ones(70))", "32 axes"),
+        (f"data y = [NA, 1, 2]; {GAPS}; query E(y^2)", [7 / 3, 1, 4]),
+        (f"data y = [1, 2, NA]; {GAPS}; query E(y^2)", [1, 4, 7 / 3]),
         ("query sample(2)", "no variables to draw"),
         ("data y = 1; likelihood y ~ Jeffreys()", "is a prior"),
         ("prior x[i in 1..1e5] ~ Normal(0, sd = 1); query Cov(x, x)", "this matrix would take"),
@@ -245,6 +250,8 @@ def search(kind, seconds, seed, models, folder):
 
 
 def main():
+    import resource
+
     def hang(*_):
         raise Hang
 
@@ -255,6 +262,7 @@ def main():
     parser.add_argument("--models", nargs="+", type=Path, default=[ROOT / "examples", ROOT / "tests" / "cases"])
     options = parser.parse_args()
     signal.signal(signal.SIGVTALRM, hang)
+    resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
     models = sorted(path for folder in options.models for path in folder.rglob("*.bayes"))
     shares = {kind: 3 * len(FILES) if kind == ".bayes" else 1 for kind in options.only}
     folder, unit = tempfile.mkdtemp(prefix="fuzz-"), options.seconds / sum(shares.values())

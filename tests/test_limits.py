@@ -59,6 +59,14 @@ def test_a_small_file_that_unpacks_to_gigabytes_is_refused(tmp_path, name, words
     assert done.returncode == 1 and words in done.stderr and "Traceback" not in done.stderr
 
 
+def test_many_tables_that_each_fit_are_counted_together():
+    text = (
+        "node A[i in 1..4000]: bool ~ Bernoulli(0.5); query log_evidence() given sum(A) > 9 with method = elimination"
+    )
+    done = process("-", "--max-memory", "20M", input=text, caps=CAPS)
+    assert done.returncode == 1 and "the limit is 20 MB" in done.stderr
+
+
 def test_running_out_of_memory_is_a_fault():
     done = process("-", "--max-memory", "100G", input="let x = 1..1e9", caps=CAPS)
     assert done.returncode == 1 and "not enough memory" in done.stderr and "Traceback" not in done.stderr

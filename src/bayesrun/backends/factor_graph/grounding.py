@@ -16,6 +16,7 @@ from bayesrun.algebra.rewrite import rebuild, substitute, transform
 from bayesrun.backends.factor_graph.exact import Exact
 from bayesrun.backends.factor_graph.graph import Factor, FactorGraph
 from bayesrun.errors import Declined, ModelError, Span
+from bayesrun.limits import current_budget
 from bayesrun.model.inputs import NoisyMax
 from bayesrun.model.laws import Law, Potential
 from bayesrun.model.networks import Column, TableFactor, TableLaw
@@ -45,6 +46,8 @@ class Table(NamedTuple):
 
 class Grounding:
     """A factor graph under construction. Helper variables, which stand for partial results, follow the `numbers`."""
+
+    _function_entries = 0
 
     def __init__(self, elements: Iterable[Element]) -> None:
         self.elements = list(elements)
@@ -119,6 +122,8 @@ class Grounding:
     def _add_functions(self, table: Table) -> tuple[list[int], Floats]:
         distinct, codes = np.unique(table.values, return_inverse=True)
         _fits(table.values.size * len(distinct))
+        self._function_entries += table.values.size * len(distinct)
+        current_budget().require(self._function_entries, "the tables for this expression")
         certain = (codes.reshape(table.values.shape)[..., None] == np.arange(len(distinct))).astype(np.float64)
         numbers = [self._helper(len(distinct)) for _ in table.scopes]
         scopes = [(*scope, number) for scope, number in zip(table.scopes, numbers, strict=True)]

@@ -111,7 +111,10 @@ class Linear:
             used = weights != 0
             rows = np.broadcast_to(align(outputs, x.dims, axes), used.shape)[used]
             positions = np.broadcast_to(align(position.positions, position.axes, axes), used.shape)[used]
-            parts.append(Sparse(rows, self.elements.ids[variable][positions], weights[used]))
+            ids = self.elements.ids[variable][positions]
+            if ids.min(initial=0) < 0:  # an element with no law, as are those of data that are not gaps
+                return None
+            parts.append(Sparse(rows, ids, weights[used]))
         return offsets.flatten(), _joined(parts)
 
     def loadings(self, x: Array) -> Loadings | None:
