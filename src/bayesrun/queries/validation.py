@@ -99,7 +99,8 @@ def pointwise(context: Context) -> Estimate:
 
 def _along_chain(context: Context, laws: Sequence[Law]) -> Estimate | None:
     """One pass each way leaves out every row of a long hidden chain in turn."""
-    whole = Problem(tuple(context.planner.model.laws))
+    model_laws = context.planner.model.laws
+    whole = Problem(tuple(law for law in model_laws if law.variable is None or law.variable.role != "missing"))
     if context.settings.method not in (None, "elimination") or not (is_network(whole) and is_long_chain(whole)):
         return None
     from bayesrun.backends.chains.posterior import ChainPosterior

@@ -300,13 +300,15 @@ def test_each_row_left_out_where_some_states_cannot_give_it():
 def test_rows_left_out_that_share_a_step_and_read_the_one_before(monkeypatch):
     text = PLAIN % "Normal(emit[Z[t]], sd = 1)" + "data x\nlikelihood x[t in 2..5] ~ Poisson(Z[t] + t * Z[t - 1])"
     data = {
-        "y": [0.1, 40, 1, -1, 2],
+        "y": [0.1, 40, None, -1, 2],
         "x": [0, 3, 9, 4, 7],
         "start": [0.5, 0.5],
         "move": [[0.9, 0.1], [0.3, 0.7]],
         "emit": [0, 1],
     }
-    found = bayesrun.loads(text, data).query("loo() given Z[4] = 2").value
+    with monkeypatch.context() as patch:
+        patch.setattr(validation, "_exactly", lambda *_: pytest.fail("the chain was solved again for each row"))
+        found = bayesrun.loads(text, data).query("loo() given Z[4] = 2").value
     monkeypatch.setattr(validation, "_along_chain", lambda *_: None)
     assert found == pytest.approx(bayesrun.loads(text, data).query("loo() given Z[4] = 2").value)
 
