@@ -121,7 +121,7 @@ def test_notebooks_need_no_extra():
 
 def test_numbers_about_an_array_are_named():
     cell = bayesrun.loads('prior r[k in ["A", "B"]] ~ Beta(1, 3)').query("E(r)")._repr_html_()
-    assert 'r["A"] 0.25 r["B"] 0.25' in words(cell)
+    assert "A 0.25 B 0.25" in words(cell)
 
 
 def test_a_long_answer_is_cut_short_in_a_notebook():

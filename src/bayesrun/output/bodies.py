@@ -28,10 +28,8 @@ def standing(answer: Answer) -> str:
     return f"{answer.method}, {trust}" if answer.method != "graph" or answer.result.kind != "numbers" else trust
 
 
-def blocks(
-    answer: Answer, written_to: str | None = None, most: int = 1000, shown: int = _MOST_ROWS, names: Sequence[str] = ()
-) -> list[Block]:
-    """Of an array with more than `most` entries, only the first `shown`. With `names`, a row for each."""
+def blocks(answer: Answer, written_to: str | None = None, most: int = 1000, shown: int = _MOST_ROWS) -> list[Block]:
+    """Of an array with more than `most` entries, only the first `shown`."""
     if written_to:
         return [sentence(f"{answer.result.detail:,} rows written to {written_to}")]
     result, left_out = answer.result.abridged(most, shown)
@@ -39,11 +37,6 @@ def blocks(
         left_out = len(result.content) - shown - isinstance(result.detail, Form)
         result = result._replace(content=dict(itertools.islice(result.content.items(), shown)), detail=None)
     rest = [sentence(f"and {left_out:,} more; --json gives them all", QUIET)] if left_out else []
-    if names:
-        rows = zip(
-            names, result.value, result.mcse if isinstance(result.mcse, list) else itertools.repeat(None), strict=False
-        )
-        return [Grid([[name, _inline(value, error)] for name, value, error in rows], "<>", header=False), *rest]
     return [*_BODIES[result.kind](result), *rest]
 
 

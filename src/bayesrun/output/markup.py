@@ -12,7 +12,6 @@ from bayesrun.errors import BayesError, WithheldError, listing
 from bayesrun.model.model import Model
 from bayesrun.output.blocks import QUIET, Block, Grid, Words, printable
 from bayesrun.output.bodies import blocks, standing, title
-from bayesrun.output.pictures.inquiry import row_names
 from bayesrun.queries.answer import Answer
 
 _SHORT, _LONG, _MOST_COLUMNS, _FEW_WORDS = 12, 24, 40, 60
@@ -85,7 +84,7 @@ def card(heading: str, tag: str, kind: str, body: str) -> str:
 
 def answer_html(answer: Answer, most: int, written_to: str | None = None, pictures: str = "", more: str = "") -> str:
     """Of an array with more than `most` entries, only the start. Pictures take the place of the bars in its tables."""
-    parts = [block_html(own, not pictures) for own in blocks(answer, written_to, most, most // 10, row_names(answer))]
+    parts = [block_html(own, not pictures) for own in blocks(answer, written_to, most, most // 10)]
     figures = "".join(parts)
     if len(parts) > _LONG:
         figures = _folded(f"<div>{''.join(parts[:_SHORT])}</div>", figures, f"{len(parts):,} lines")

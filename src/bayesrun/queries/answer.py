@@ -162,6 +162,12 @@ class Answers(Sequence[Answer]):
 
         return answers_frame(self._answers, library)
 
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the answers that have pictures, each under its query. Returns Matplotlib axes, as `Answer.plot` does."""
+        from bayesrun.output.pictures.plots import plot_answers
+
+        return plot_answers(self._answers, ax)
+
     def _repr_html_(self) -> str:
         from bayesrun.output.markup import answers_cell
 

@@ -263,6 +263,11 @@ def test_it_draws_on_the_axes_that_it_is_given():
         example("wildcatter").query("policy()").plot(ax=axes[0])
 
 
+def test_a_files_answers_are_drawn_under_their_queries():
+    titles = [ax.get_title() for ax in example("sprinkler").run().plot()]
+    assert titles == ["P(Rain | WetGrass = yes)", "P(Rain | WetGrass = yes, Sprinkler = yes)"]
+
+
 def test_an_answer_with_no_picture_is_drawn_as_text():
     assert "22.5" in texts(example("wildcatter").query("expected_utility()").plot())[0]
 

@@ -22,7 +22,7 @@ _MOST_DRAWS, _FEWEST_DRAWS, _MOST_NUMBERS = 20_000, 500, 4_000_000
 
 
 def rough_draws(problem: Problem, quadrature: Quadrature, rng: np.random.Generator) -> Values:
-    """The few numbers that the evidence bears on come from lattices shifted at random, and the rest follow from them."""
+    """The few numbers that the evidence bears on come from lattices shifted in turn; the rest follow from them."""
     laws = [law for law in problem.laws if not law.observed]
     weighed = {source for law in problem.laws if law.observed for source in law.parents}
     weighed |= {

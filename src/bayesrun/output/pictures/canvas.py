@@ -17,7 +17,7 @@ import numpy as np
 from bayesrun.errors import BayesError
 from bayesrun.limits import collector_paused
 from bayesrun.output.pictures.graph import Graph
-from bayesrun.output.pictures.style import Chart
+from bayesrun.output.pictures.style import LETTERS, Chart, shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,7 +45,7 @@ def _draw(chart: Chart, ax: Axes) -> list[Text]:
     return texts
 
 
-def plot(charts: Sequence[Chart], ax: Any) -> Any:
+def plot(charts: Sequence[Chart], ax: Any, titles: Sequence[str] = ()) -> Any:
     """The axes that one chart is on, or an array of them for several."""
     from matplotlib.axes import Axes
 
@@ -65,8 +65,9 @@ def plot(charts: Sequence[Chart], ax: Any) -> Any:
         raise TypeError("`ax` takes Matplotlib axes, such as `figure.add_subplot()` gives")
     elif len(axes := list(np.ravel(ax))) < len(charts):
         raise BayesError(f"there are {len(charts)} pictures to draw", hint=f"give {len(charts)} axes as `ax`, or none")
-    for chart, own in zip(charts, axes, strict=False):
-        for text in _draw(chart, own):
+    for at, (chart, own) in enumerate(zip(charts, axes, strict=False)):
+        heading = [own.set_title(shortened(titles[at], 56), size=LETTERS + 1, parse_math=False)] if titles else []
+        for text in *_draw(chart, own), *heading:
             if fonts := {font for character in text.get_text() if (font := _font_for(character))}:
                 text.set_fontfamily([*text.get_fontfamily(), *sorted(fonts)])
         _key_inside(own)

@@ -217,16 +217,6 @@ class Inquiry:
         return self.prior_context(arrays, "forward").ask(arrays, question)
 
 
-def row_names(answer: Answer) -> Sequence[str]:
-    """What each entry is about, in an answer that has numbers for each element of a vector."""
-    if answer.origin is None or answer.result.kind != "numbers" or not (shape := answer.result.numbers.shape):
-        return ()
-    inquiry = Inquiry(*answer.origin)
-    if len(inquiry.subjects) != 1 or (subject := inquiry.subjects[0]).value.shape != shape[:1]:
-        return ()
-    return subject.elements
-
-
 def with_options_of(context: Context, answers: Sequence[Answer]) -> Context:
     """With the options of the first query that ran chains, so that its draws are found again."""
     sampled = (answer.origin[0] for answer in answers if answer.origin and answer.method in ("nuts", "gibbs"))

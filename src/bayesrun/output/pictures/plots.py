@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesrun.errors import BayesError, listing
 from bayesrun.output.blocks import printable
+from bayesrun.output.bodies import title
 from bayesrun.output.pictures import canvas
 from bayesrun.output.pictures.answers import pictures_of
 from bayesrun.output.pictures.chains import diagnosis
@@ -36,6 +37,13 @@ def plot_answer(answer: Answer, ax: Any, kind: str) -> Any:
     return _plot(pictures, ax)
 
 
+def plot_answers(answers: Sequence[Answer], ax: Any) -> Any:
+    canvas.require_extra()
+    titled = [(title(answer), picture) for answer in answers for picture in pictures_of(answer)]
+    titles = [own for own, picture in titled if picture.chart]
+    return _plot([picture for _, picture in titled], ax, "none of these answers has a picture", titles)
+
+
 def plot_model(context: Context, ax: Any, kind: str) -> Any:
     _require(kind, "graph", "checks")
     if kind == "checks":
@@ -50,10 +58,10 @@ def _require(kind: str, *kinds: str) -> None:
         raise BayesError(f"there is no kind of plot `{kind}`", hint=f"give {listing(map('`{}`'.format, kinds), 'or')}")
 
 
-def _plot(pictures: Sequence[Picture], ax: Any, otherwise: str = "") -> Any:
+def _plot(pictures: Sequence[Picture], ax: Any, otherwise: str = "", titles: Sequence[str] = ()) -> Any:
     charts, gaps = [chart for chart, _ in pictures if chart], [why for chart, why in pictures if why and not chart]
     if not charts:
         raise BayesError(gaps[0][0].lower() + gaps[0][1:-1] if gaps else otherwise)
     for gap in gaps:
         warnings.warn(gap, stacklevel=4)
-    return canvas.plot(charts, ax)
+    return canvas.plot(charts, ax, titles)
