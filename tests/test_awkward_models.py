@@ -27,6 +27,13 @@ def second_bump():
     return mass(lambda m: log_density(m) + m, 100, 380, 700) / mass(log_density, -9, -1, 0, 1, 9)
 
 
+def between_bounds():
+    def log_density(a):
+        return stats.truncnorm.logpdf([1.5, 3.3, -1, 4], -8 * a**0.5, 7 * a**0.5, 0, a**-0.5).sum() - 42 * a
+
+    return mass(lambda a: log_density(a) + math.log(a), 0, 0.1, 1) / mass(log_density, 0, 0.1, 1)
+
+
 def rare_successes():
     return math.log(mass(lambda u: stats.norm.logpdf(u, -30) + stats.poisson.logpmf(2, 1e13 * math.exp(u)), -45, -25))
 
@@ -43,6 +50,8 @@ COUNT = "prior r ~ Normal(0, sd = 60, lower = 0); node x ~ NegativeBinomial(r = 
 STIFF = """node x[1] ~ Normal(0, sd = 1e6); node x[t in 2..4] ~ Normal(x[t - 1] - 270, sd = q)
     prior q ~ Uniform(0, 1e-3)
     data y = [112000, 112100, 112500, 109100]; likelihood y ~ Normal(x, sd = 1520)"""
+BOUNDED = """prior a ~ Exponential(rate = 42); data y = [1.5, 3.3, -1, 4]
+    likelihood y ~ Normal(0, precision = a, lower = -8, upper = 7)"""
 FAINT = """node A: {a, b, c}; node B, C: bool; table A { 1, 1e-200, 0 }
     table B | A { a: 0; b: 1e-200; c: 0.5 }; table C | B { true: 0.3; false: 0.9 }"""
 
@@ -52,6 +61,7 @@ EXACT = [
     (BUMP, "E(exp(m))", second_bump),
     (VAGUE.format(300), "E(exp(mu))", lambda: 1.0000853e33),  # by a dense grid over mu, with tau integrated out
     (STIFF, "SD(x[1])", lambda: (760**-2 + 1e-12) ** -0.5),
+    (BOUNDED, "E(a)", between_bounds),
     (NEARLY_NORMAL, "log_evidence()", lambda: stats.multivariate_normal.logpdf([1, 2], cov=[[2, 1], [1, 2]])),
     (RARE, "log_evidence()", rare_successes),
     (NONE, "log_evidence()", lambda: -math.log(math.pi * 1e15) / 2),

@@ -65,7 +65,7 @@ class Truncated(Distribution):
 
     @cached_property
     def _thin(self) -> Expr:
-        if self.discrete or self.lower is NEVER or self.upper is INFINITY or any(e.sources for e in self.expressions()):
+        if self.discrete or self.lower is NEVER or self.upper is INFINITY:
             return Constant(0.0)
         nearer = minimum(self.inner.log_cdf(self.upper), self.inner.log_survival(self.lower))
         return self.inner.log_mass(self.lower, self.upper) < nearer + _THIN
@@ -118,7 +118,7 @@ class Truncated(Distribution):
     def quantile(
         self, log_p: Any, values: Values = NO_VALUES, plate: Axis | None = None, upper: bool = False
     ) -> Floats:
-        if self.discrete or number(self._thin) != 0:
+        if self.discrete or (not self._thin.sources and number(self._thin) != 0):
             return super().quantile(log_p, values, plate, upper)
         cut_off = self.inner.log_cdf(self.lower), self.inner.log_survival(self.upper)
         needed = (*self.support[1:], self.log_normaliser, *cut_off)
