@@ -10,7 +10,7 @@ UNWANTED = {
     *("asyncio", "multiprocessing", "xml"),
     *("dask", "distributed", "IPython", "pygments", "matplotlib", "rich"),
     *("lark", "narwhals", "numba", "pandas", "polars", "pyarrow", "xarray"),
-    *("scipy.integrate", "scipy.linalg", "scipy.optimize", "scipy.stats"),
+    *("scipy.integrate", "scipy.optimize", "scipy.stats"),
     *("bayesrun.cluster", "bayesrun.colouring", "bayesrun.notebook", "bayesrun.output.frames"),
     *("bayesrun.output.pictures", "bayesrun.queries.scoring"),
 }

@@ -39,7 +39,7 @@ def visit():
         page, events = playwright.chromium.launch(executable_path=CHROMIUM, args=flags).new_page(), []
         page.on("request", lambda request: events.append(request.url))
         for event in "console", "pageerror", "dialog":
-            page.on(event, events.append)
+            page.on(event, lambda happening: events.append(happening))
 
         def opened(path):
             events.clear()
