@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from bayesrun.api import Model, load, loads, run
     from bayesrun.queries.answer import Answer, Answers
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Answer",
     "Answers",

@@ -9,6 +9,7 @@ from bayesrun.output.numbers import number, probability, with_error
         (number(0.123456), "0.1235"),
         (number(-231674.113), "-231674.1"),
         (number(0.99999987), "0.99999987"),
+        (number(1 - 1e-15), "1"),
         (number(1000000000.625, spread=0.2), "1000000000.625"),
         (with_error(3.14159, 0.023), "3.14 ± 0.02"),
         (with_error(61285.0, 230.0), "61300 ± 200"),

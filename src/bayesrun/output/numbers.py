@@ -29,7 +29,7 @@ def number(value: Any, error: Any = None, spread: float | None = None) -> str:
     digits = max(_DIGITS, _magnitude(value) + 2 if abs(value) < 1e9 else 0)
     if spread:
         digits = max(digits, _magnitude(value) - _magnitude(spread) + 3)
-    elif 0.9999 < value < 1:
+    elif 0.9999 < value < 1 - 1e-12:  # any nearer is rounding
         digits = 1 - _magnitude(1 - value)
     return f"{value:.{min(digits, 15)}g}"
 
