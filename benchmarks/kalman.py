@@ -11,7 +11,7 @@ statsmodels has them written into the model that it already has. *From scratch*,
 as much. Neither reuses any number that it worked out before. statsmodels is asked for nothing that is not needed, takes
 its covariances to have settled at a change of 1e-14 in place of its stricter default, and has the best of its filters
 for each row. It climbs once, from variances of 1, near the true 0.5 and 1; bayesrun climbs from at least three places,
-and to several more digits. The largest row takes statsmodels about 7 GB.
+and to several more digits. The largest row takes statsmodels many gigabytes.
 """
 
 from __future__ import annotations

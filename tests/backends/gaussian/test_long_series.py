@@ -228,3 +228,17 @@ def test_a_variance_that_is_best_at_zero_whatever_the_units(scale):
     answer = bayesrun.loads(LEVEL.replace("sd = 10", f"sd = {1e4 * scale}"), {"y": y}).query("mle()")
     assert answer.value == {"q": 0, "r": pytest.approx(y.var(ddof=1), rel=1e-6)}
     assert answer.notes == ("the best value of `q` is at the edge of its range",)
+
+
+def test_room_is_needed_only_until_the_covariances_settle():
+    rng = np.random.default_rng(7)
+    noise, walk = rng.normal(size=20_000), rng.normal(size=20_000).cumsum()
+
+    def fit(y, **limit):
+        return bayesrun.loads(LEVEL, {"y": y}, **limit).query("mle()", threads=1).value
+
+    assert fit(walk + noise, max_memory="4M") == pytest.approx(fit(walk + noise))
+    # These are best explained by a level that never moves, whose variance never settles.
+    still = np.abs(noise) * (-1.0) ** np.arange(len(noise))
+    with pytest.raises(bayesrun.BayesError):
+        fit(still, max_memory="4M")

@@ -26,6 +26,7 @@ from bayesrun.model.laws import Law
 from bayesrun.model.variables import RandomVariable
 from bayesrun.native.kernels import Floats
 
+_MARGIN = 20
 _SCALING = {"add", "mul", "div", "sqrt", "pow"}
 
 
@@ -40,9 +41,13 @@ class Likelihood(Routine):
         plan = np.append(system.plan, np.zeros(len(system.plan) % 2, np.int32))
         self.inputs, self.operations = (plan, self._numbers), system.cost
         self.work = padded(len(self._numbers)) + system.state + gradient.work_size(system.room)
-        self.work += system.room_for_records(for_gradient=True)
-        if 8 * self.work * system.budget.threads > system.budget.memory:
+        # Covariances that settle need few records. Where they unexpectedly do not, the likelihood is NaN: a wall that
+        # no maximum or chain passes its checks against.
+        spare = system.budget.memory // (8 * system.budget.threads) - self.work
+        records = system.room_for_records(for_gradient=True)
+        if spare < min(records, _MARGIN * system.likely_records):
             raise Declined("the Kalman filter would not fit in memory")
+        self.work += min(records, spare)
         arrays = [
             _root(equation) if array is equation.spread else array
             for equation, array, _ in system.tables.arrays()

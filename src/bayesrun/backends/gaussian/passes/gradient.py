@@ -9,10 +9,11 @@ parameters may act where there is none.
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 from bayesrun.backends.chains.timeline import ROWS
-from bayesrun.backends.gaussian.passes.filtering import run_filter
+from bayesrun.backends.gaussian.passes.filtering import FULL, run_filter
 from bayesrun.backends.gaussian.passes.layout import (
     FREE,
     HELD,
@@ -265,12 +266,14 @@ def _divided(plan: Plan, count: int, work: Floats) -> tuple[Floats, State, Float
 
 @small_kernel
 def likelihoods(values: Floats, flat_plan: Ints32, constants: Floats, work: Floats) -> int:
-    """Replace the free numbers by the log evidence of each part."""
+    """Replace the free numbers by the log evidence of each part, which is NaN if the records do not fit."""
     plan = plan_of(flat_plan)
     numbers, state, _, records = _divided(plan, len(constants), work)
     copy(numbers, constants, len(constants))
     copy(numbers, values, whole(plan.sizes, FREE))
-    run_filter(plan, numbers, state, records, True)
+    if run_filter(plan, numbers, state, records, True) == FULL:
+        fill(state.totals, math.nan)
+        state.used[0] = -1.0
     fill(values, 0.0)
     copy(values, state.totals, whole(plan.sizes, PARTS))
     return 0
@@ -280,6 +283,9 @@ def likelihoods(values: Floats, flat_plan: Ints32, constants: Floats, work: Floa
 def likelihoods_adjoint(adjoints: Floats, flat_plan: Ints32, constants: Floats, work: Floats) -> int:
     plan = plan_of(flat_plan)
     numbers, state, own, records = _divided(plan, len(constants), work)
+    if state.used[0] < 0:
+        fill(adjoints, math.nan)
+        return 0
     copy(state.totals, adjoints, whole(plan.sizes, PARTS))
     fill(adjoints, 0.0)
     gradient = part(adjoints, 0, plan.sizes[FREE])
