@@ -212,6 +212,7 @@ def test_only_bayes_errors_come_out(kind, tmp_path):
         ("query P(1, ones(70))", "32 axes"),
         (f"data y = [NA, 1, 2]; {GAPS}; query E(y^2)", [7 / 3, 1, 4]),
         (f"data y = [1, 2, NA]; {GAPS}; query E(y^2)", [1, 4, 7 / 3]),
+        ("node K ~ Poisson(1, upper = 2); node A: 1..4 ~ DiscreteUniform(1, K - inf)", "takes values from"),
         ("query sample(2)", "no variables to draw"),
         ("data y = 1; likelihood y ~ Jeffreys()", "is a prior"),
         ("prior x[i in 1..1e5] ~ Normal(0, sd = 1); query Cov(x, x)", "this matrix would take"),

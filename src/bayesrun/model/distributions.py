@@ -187,7 +187,7 @@ class Lowering:
                 raise ModelError(f"{name} needs the states no/yes, false/true or 0/1, not {listed}", hint="use a table")
             return Relabelled(distribution, np.array(meanings, dtype=np.float64))
         numbers = state_numbers(states)
-        if numbers is None or high - low >= len(states) or not set(range(int(low), int(high) + 1)) <= set(numbers):
+        if numbers is None or not 0 <= high - low < len(states) or set(range(int(low), int(high) + 1)) - set(numbers):
             raise ModelError(
                 f"this {name} takes values from {low:g} to {high:g}, and the node's states are {listed}",
                 hint="list every value as a state, truncate with `lower =` and `upper =`, or remove the states",

@@ -39,13 +39,14 @@ class Smoothed:
                 sums[row] = self.weights[near] @ terms, self.weights[near] @ terms**2
         return sums.T.reshape(2, *at.shape)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def density(self, at: Floats) -> tuple[Floats, Floats]:
         """With an error that includes the bias of smoothing, judged from a kernel twice as wide."""
         width = 0.8 * self.scale * self.effective**-0.2
         value, square = self._kernel_sums(at, width)
         bias = (self._kernel_sums(at, 2 * width)[0] - value) / 2
-        unseen = 1 / (self.effective * width)
-        return value, np.sqrt(np.maximum(square - value**2, 0) / self.effective + bias**2 + (value == 0) * unseen**2)
+        unseen = np.where(value == 0, 1 / (self.effective * width), 0)
+        return value, np.sqrt(np.maximum(square - value**2, 0) / self.effective + bias**2 + unseen**2)
 
     def _peak(self, width: float) -> float:
         points = self.x[np.searchsorted(self.levels, np.linspace(0, self.levels[-1], 65))]
