@@ -4,8 +4,11 @@ import pytest
 from random_models.cases import Near
 from random_models.checking import KINDS, Checker, case_of, kind_of
 
+# A stiff Gaussian block, and truncated likelihoods whose parameters run far beyond the bounds.
+ONCE_WRONG = 6491, 7694, 9846
 
-@pytest.mark.parametrize("seed", range(len(KINDS)), ids=lambda seed: f"{kind_of(seed).__name__}-{seed}")
+
+@pytest.mark.parametrize("seed", [*range(len(KINDS)), *ONCE_WRONG], ids=lambda seed: f"{kind_of(seed).__name__}-{seed}")
 def test_every_method_and_wording_agrees_with_the_oracle(seed):
     assert Checker(chains_every=25).check(seed) == []
 

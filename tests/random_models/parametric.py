@@ -115,6 +115,8 @@ def _fitted(rng, name, unknowns, rows, form):
     quantities = _functions(rng, names, values, edges, lambda x: log_density(x) - worlds.log_evidence)
     if form != "mixed" and name not in ("Laplace", "BetaBinomial"):
         quantities.append(law(*values).quantity("predictive($y)", cuts))
+        if name == "LogNormal" and unknowns[-1][0] == 1:  # its moments may outgrow the prior of its spread
+            quantities[-1] = quantities[-1]._replace(beyond=(np.nan, np.nan))
     return finished(rng, statements, worlds, quantities)
 
 

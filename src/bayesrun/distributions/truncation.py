@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesrun.algebra.build import floor, log, minimum, number, where
 from bayesrun.algebra.evaluate import Values
-from bayesrun.algebra.graph import Array, Axis, Constant, Expr
+from bayesrun.algebra.graph import Apply, Array, Axis, Constant, Expr, walk
 from bayesrun.algebra.operations import Floats
 from bayesrun.distributions.base import (
     EDGE,
@@ -32,6 +32,9 @@ from bayesrun.distributions.base import (
 
 # A range that holds less than this share of its tail is too thin to measure as a difference of two tails.
 _THIN = math.log(1e-5)
+# Below this log of the mass kept, a density is mostly the rounding of two vast terms, and counts as zero. Only special
+# functions are tested, since algebra can cancel the others.
+_SWAMPED, _SPECIAL = -1e12, ("log_Phi", "log_gamma_lower", "log_gamma_upper", "log_beta_lower")
 
 
 def truncate(inner: Distribution, lower: Expr = NEVER, upper: Expr = INFINITY) -> Distribution:
@@ -86,7 +89,10 @@ class Truncated(Distribution):
         return truncate(self.inner.map(rewrite), rewrite(self.lower), rewrite(self.upper))
 
     def log_density(self, value: Array) -> Expr:
-        return self.inner.log_density(value) - self.log_normaliser
+        density, mass = self.inner.log_density(value), self.log_normaliser
+        if any(isinstance(node, Apply) and node.sources and node.operation in _SPECIAL for node in walk(mass)):
+            mass = where(mass > _SWAMPED, mass, INFINITY)
+        return density - mass
 
     def violations(self, value: Array) -> Iterator[Expr]:
         yield from self.inner.violations(value)

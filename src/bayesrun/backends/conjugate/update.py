@@ -27,7 +27,7 @@ from bayesrun.backends.conjugate.wishart import absorb_wishart, wishart_block
 from bayesrun.distributions.truncation import Truncated
 from bayesrun.errors import Declined, InferenceError
 from bayesrun.limits import Budget
-from bayesrun.model.dependencies import parents_first
+from bayesrun.model.graphs.dependencies import parents_first
 from bayesrun.model.laws import Potential, Problem
 from bayesrun.model.variables import RandomVariable
 from bayesrun.posteriors.base import Form

@@ -114,8 +114,11 @@ def _basis(block: Block, rows: list[_Rows], setting: Setting) -> tuple[Floats, d
     basis = np.linalg.inv(upper).astype(np.float64)
     if not fixed or len(kinds) > 2 or any(scale.axes for scale in kinds):
         return basis, {}
-    weaker = min((triangle(basis.T @ stack) for stack in stacks), key=lambda part: float(np.linalg.norm(part)))
-    basis = basis @ np.linalg.svd(weaker)[2].T
+    # The kinds' shares of each coordinate add up to 1, and only the smaller share has the digits to tell them apart.
+    _, shares, turn = np.linalg.svd(triangle(basis.T @ stacks[0]))
+    basis, larger = basis @ turn.T, shares**2 > 0.5
+    if len(stacks) > 1 and larger.any():
+        basis[:, larger] = basis[:, larger] @ np.linalg.svd(triangle(basis[:, larger].T @ stacks[1]))[2].T
     return basis, {kind: _reached(stack, basis) for kind, stack in zip(kinds, stacks, strict=True)}
 
 
