@@ -13,12 +13,13 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     import arviz
 
-arviz.Numba.disable_numba()
+if hasattr(arviz, "Numba"):  # before version 1
+    arviz.Numba.disable_numba()
 
 PAIRS = [
     (diagnostics.rhat, arviz.rhat),
     (diagnostics.ess_bulk, arviz.ess),
-    (diagnostics.ess_tail, lambda x: arviz.ess(x, method="tail")),
+    (diagnostics.ess_tail, lambda x: arviz.ess(x, method="tail", prob=(0.05, 0.95))),
     (diagnostics.ess_mean, lambda x: arviz.ess(x, method="mean")),
     (diagnostics.mcse_mean, arviz.mcse),
     (diagnostics.mcse_sd, lambda x: arviz.mcse(x, method="sd")),
@@ -39,7 +40,7 @@ def test_every_diagnostic_equals_that_of_arviz(seed, chains, length, memory):
 def test_two_valued_draws_agree_with_arviz_without_being_ranked(level):
     series = lfilter([1], [1, -0.6], np.random.default_rng(1).normal(size=(4, 301)))
     draws = np.where(series > level, 7.0, -2.0)
-    assert diagnostics.checks(draws) == pytest.approx([theirs(draws) for _, theirs in PAIRS[:3]], rel=1e-7)
+    assert diagnostics.checks(draws) == pytest.approx([float(theirs(draws)) for _, theirs in PAIRS[:3]], rel=1e-7)
 
 
 def test_shapes_constants_and_gaps():
@@ -62,7 +63,7 @@ def test_chains_stuck_apart_fail_and_tiny_scales_change_nothing():
 
 def test_chains_with_a_long_memory_agree_with_arviz():
     draws = np.random.default_rng(2).normal(size=(4, 3000)).cumsum(axis=1)
-    assert diagnostics.checks(draws) == pytest.approx([theirs(draws) for _, theirs in PAIRS[:3]], rel=1e-7)
+    assert diagnostics.checks(draws) == pytest.approx([float(theirs(draws)) for _, theirs in PAIRS[:3]], rel=1e-7)
 
 
 @pytest.mark.parametrize("length", [4, 5, 6, 41])

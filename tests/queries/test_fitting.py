@@ -169,7 +169,10 @@ def test_loo_fits_again_where_a_point_has_its_own_parameter():
 def test_smoothing_and_loo_agree_with_arviz():
     arviz = pytest.importorskip("arviz")
     ratios = np.random.default_rng(0).standard_exponential(4000) * 0.6
-    logs, shape = arviz.psislw(ratios.copy())
+    if first_api := arviz.__version__ < "1":
+        logs, shape = arviz.psislw(ratios.copy())
+    else:
+        logs, shape = pytest.importorskip("arviz_stats.base").array_stats.psislw(-ratios)
     weights, own_shape = smoothed(ratios)
     assert own_shape == pytest.approx(shape, abs=0.01)
     assert weights == pytest.approx(np.exp(logs), rel=0.02)
@@ -180,8 +183,11 @@ def test_smoothing_and_loo_agree_with_arviz():
     )
     draws = {name: model.draws(draws=8000, seed=2)["posterior"][name].values for name in ("mu", "s")}
     densities = stats.t(4, draws["mu"][..., None], draws["s"][..., None]).logpdf(Y)
-    theirs = arviz.loo(arviz.from_dict(draws, log_likelihood={"y": densities}))
-    assert model.query("loo()").value == pytest.approx({"elpd": theirs.elpd_loo, "se": theirs.se}, abs=0.25)
+    groups = {"posterior": draws, "log_likelihood": {"y": densities}}
+    theirs = arviz.loo(arviz.from_dict(**groups) if first_api else arviz.from_dict(groups))
+    # From version 1, ArviZ divides the variance of the terms by n - 1.
+    elpd, se = (theirs.elpd_loo, theirs.se) if first_api else (theirs.elpd, theirs.se * (1 - 1 / len(Y)) ** 0.5)
+    assert model.query("loo()").value == pytest.approx({"elpd": elpd, "se": se}, abs=0.25)
 
 
 def test_compare(tmp_path):
