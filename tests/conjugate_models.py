@@ -8,9 +8,9 @@ from bayesrun.errors import raise_all
 from bayesrun.formats.files import FileLoader
 from bayesrun.formats.values import from_python
 from bayesrun.limits import Budget
-from bayesrun.model.build import build
 from bayesrun.model.declarations import Declarations
 from bayesrun.model.laws import Problem
+from bayesrun.model.statements.build import build
 from bayesrun.syntax.parser import parse
 
 _rng = np.random.default_rng(0)

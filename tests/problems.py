@@ -4,9 +4,9 @@ from bayesrun.algebra.build import elements
 from bayesrun.algebra.graph import Array, Axis
 from bayesrun.formats.files import FileLoader
 from bayesrun.limits import Budget
-from bayesrun.model.build import build
 from bayesrun.model.declarations import Declarations
-from bayesrun.model.scope import Scope
+from bayesrun.model.expressions.scope import Scope
+from bayesrun.model.statements.build import build
 from bayesrun.planner.planner import Planner
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import Settings

@@ -28,13 +28,13 @@ from row_files import write_rows
 import bayesrun
 from bayesrun.distributions.registry import FAMILIES
 from bayesrun.formats.files import read_data, read_declarations
-from bayesrun.formats.networks import FORMATS, write_network
+from bayesrun.formats.networks import endings, write_network
 from bayesrun.formats.networks.writing import full_table
 from bayesrun.formats.tables import delimited
-from bayesrun.model.functions import FUNCTIONS
+from bayesrun.model.expressions.functions import FUNCTIONS
 from bayesrun.model.inputs import DataTable
 from bayesrun.output.text import answer_lines, fault_lines
-from bayesrun.queries.scope import QUERY_FUNCTIONS
+from bayesrun.queries.functions import query_functions
 
 FILES = [".bif", ".xml", ".net", ".xdsl", ".uai", ".csv", ".tsv", ".json", ".parquet", ".bif.gz", ".csv.gz"]
 PIECES = [
@@ -80,12 +80,12 @@ def damaged_model(text, chance):
 
     def asked():
         arguments = ", ".join(value() for _ in range(chance.choice([0, 1, 1, 1, 2, 2])))
-        return f"{chance.choice(QUERY_FUNCTIONS)}({arguments})"
+        return f"{chance.choice(query_functions())}({arguments})"
 
     query = chance.choice([line for line in lines if line.startswith("query")] or ["query posterior()"])
     change = chance.randrange(10)
     if change < 3:
-        query = f"query {chance.choice([asked(), asked(), f'{chance.choice(QUERY_FUNCTIONS)}({asked()})'])}"
+        query = f"query {chance.choice([asked(), asked(), f'{chance.choice(query_functions())}({asked()})'])}"
     elif change == 3:
         finding = f"{value()} {chance.choice(['=', '=', '>', '!='])} {value()}"
         endings = [f"given {finding}", f"given do({finding})", f"given soft({value()}, {value()})"]
@@ -97,7 +97,7 @@ def damaged_model(text, chance):
     places += [at for at, token in enumerate(tokens) if token in OPERATORS[:9]]
     targets = [at for at in places if tokens[at][0].isdigit()] if change == 5 else places
     for at in chance.choices(targets, k=chance.choice([1, 1, 2]) * (4 < change < 9)) if targets else ():
-        kinds = (FAMILIES, FUNCTIONS, QUERY_FUNCTIONS, OPERATORS)
+        kinds = (FAMILIES, FUNCTIONS, query_functions(), OPERATORS)
         alike = next((list(kind) for kind in kinds if tokens[at] in kind), None)
         alike = alike or (NUMBERS if tokens[at][0].isdigit() else [tokens[other] for other in places])
         tokens[at] = chance.choice(alike) if chance.random() < 0.6 else value()
@@ -106,7 +106,7 @@ def damaged_model(text, chance):
 
 
 def valid_files(path):
-    if any(ending in path.name for ending in FORMATS):
+    if any(ending in path.name for ending in endings()):
         for network in noisy_network(), random_network(0, ["a b", "C", "D"], ["<5", "x"]):
             write_network(network, path)
             yield path.read_bytes()
@@ -134,7 +134,7 @@ def check_model(text, folder):
 
 
 def check_file(path):
-    if any(ending in path.name for ending in FORMATS):
+    if any(ending in path.name for ending in endings()):
         for node in read_declarations(path).nodes:
             if node.table is not None and node.kind == "chance":
                 assert full_table(node).min() >= 0 and np.allclose(full_table(node).sum(axis=-1), 1)

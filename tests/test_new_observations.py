@@ -14,7 +14,7 @@ from bayesrun import evaluator
 from bayesrun.errors import BayesError
 from bayesrun.model import conditions, series
 from bayesrun.planner import reduction, routes
-from bayesrun.queries import runs
+from bayesrun.queries.functions import runs
 
 STEPS = 7
 CHAIN = """

@@ -116,8 +116,8 @@ class Model:
         import numpy as np
 
         from bayesrun.formats.tables.frames import as_table, with_columns
-        from bayesrun.queries.rows import EachRow
-        from bayesrun.queries.sinks import file_sink, list_sink
+        from bayesrun.queries.rows.each import EachRow
+        from bayesrun.queries.rows.sinks import file_sink, list_sink
 
         evaluator, query, parts = self._evaluator, self._query(text), list[Mapping[str, Any]]()
         sink = list_sink(parts) if output is None else file_sink(output)

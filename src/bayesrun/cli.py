@@ -221,7 +221,7 @@ def _answer(
     evaluator: Evaluator, query: Query, settings: Settings, trace: Trace | None, output: str | None
 ) -> tuple[Answer, str | None]:
     """With the file that its rows went to, if they did."""
-    from bayesrun.queries.sinks import file_sink
+    from bayesrun.queries.rows.sinks import file_sink
 
     output = output if query.gives_rows else None
     return evaluator.answer(query, settings, trace=trace, sink=file_sink(output) if output else None), output

@@ -13,18 +13,18 @@ import numpy as np
 from bayesrun.backends.trace import Planned, Trace
 from bayesrun.errors import BayesError, ModelError, Source, Span, raise_all
 from bayesrun.limits import Budget
-from bayesrun.model.build import build
 from bayesrun.model.conditions import NO_CONDITIONS, Conditions
 from bayesrun.model.declarations import Declarations
+from bayesrun.model.expressions.values import Value
 from bayesrun.model.inputs import DataValue
-from bayesrun.model.values import Value
+from bayesrun.model.statements.build import build
 from bayesrun.planner.planner import Planner, planner_for
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import Settings
 from bayesrun.queries.answer import Answer
 from bayesrun.queries.question import Context, Question, Result
+from bayesrun.queries.rows.sinks import Sink
 from bayesrun.queries.scope import Meaning, QueryScope, Shared, is_random
-from bayesrun.queries.sinks import Sink
 from bayesrun.queries.statement import Query, lower_query
 from bayesrun.syntax import nodes as ast
 

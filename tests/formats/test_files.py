@@ -14,7 +14,7 @@ from bayesrun.errors import DataError, LimitError
 from bayesrun.formats.disk import atomic_write
 from bayesrun.formats.files import FileLoader, read_declarations
 from bayesrun.formats.networks import write_network
-from bayesrun.model.labels import match_state
+from bayesrun.model.expressions.labels import match_state
 
 
 @pytest.fixture

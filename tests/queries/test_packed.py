@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bayesrun
-from bayesrun.queries import assignments, runs
+from bayesrun.queries.functions import assignments, runs
 
 CHAIN = """
 data y

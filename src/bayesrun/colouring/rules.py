@@ -28,10 +28,10 @@ def _any_of(words: Iterable[str]) -> str:
 def rules() -> list[Rule]:
     # Pygments imports every installed lexer to look for one, so the language is loaded only when it is wanted.
     from bayesrun.distributions.registry import FAMILIES
-    from bayesrun.model.distributions import WRAPPERS
-    from bayesrun.model.functions import FUNCTIONS
-    from bayesrun.model.scope import CONSTANTS
-    from bayesrun.queries.scope import QUERY_FUNCTIONS
+    from bayesrun.model.expressions.functions import FUNCTIONS
+    from bayesrun.model.expressions.scope import CONSTANTS
+    from bayesrun.model.statements.distributions import WRAPPERS
+    from bayesrun.queries.functions import query_functions
     from bayesrun.syntax.tables import tables
 
     grammar = tables()
@@ -48,7 +48,7 @@ def rules() -> list[Rule]:
         Rule(rf"(?<=[^.]\.){_NAME}", Name, "variable.other"),  # a column, whatever it is called
         Rule(rf"{_any_of(inner)}(?:{_OPERAND_NEXT}|(?= \.[0-9]))", Keyword, "keyword.control"),
         Rule(_any_of([*FAMILIES, *WRAPPERS]) + _CALLED, Name.Class, "support.class"),
-        Rule(_any_of([*QUERY_FUNCTIONS, "do", "soft"]) + _CALLED, Name.Function, "entity.name.function"),
+        Rule(_any_of([*query_functions(), "do", "soft"]) + _CALLED, Name.Function, "entity.name.function"),
         Rule(_any_of([*FUNCTIONS, "summary"]) + _CALLED, Name.Builtin, "support.function"),
         Rule(_any_of([*CONSTANTS, "bool"]), Keyword.Constant, "constant.language"),
         Rule(_NAME, Name, "variable.other"),

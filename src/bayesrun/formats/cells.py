@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesrun.errors import DataError, did_you_mean, listing
+from bayesrun.model.expressions.labels import as_number, match_state, tidy, truth_values
 from bayesrun.model.inputs import Cells
-from bayesrun.model.labels import as_number, match_state, tidy, truth_values
 
 Mark: TypeAlias = Literal[".", ",", "\x1f"]
 UNSURE: Mark = "\x1f"  # Not even a point can be taken for granted. No number holds this mark.

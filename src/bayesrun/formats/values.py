@@ -20,8 +20,8 @@ from bayesrun.formats.cells import LARGEST_EXACT, interpret
 from bayesrun.formats.disk import empty_file, read_text
 from bayesrun.formats.files import read_data
 from bayesrun.limits import current_budget
+from bayesrun.model.expressions.labels import number_text, tidy
 from bayesrun.model.inputs import Cells, DataTable, DataValue
-from bayesrun.model.labels import number_text, tidy
 
 _DEEPEST = 32
 _NESTED = (list, tuple, range, np.ndarray)

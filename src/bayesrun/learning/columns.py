@@ -11,12 +11,12 @@ import numpy as np
 from bayesrun.errors import DataError, Span, listing, located
 from bayesrun.formats.cells import MISSING_AMONG_NUMBERS
 from bayesrun.model.declarations import Declarations, Definition
+from bayesrun.model.expressions.labels import number_text
+from bayesrun.model.expressions.scope import Scope
+from bayesrun.model.expressions.values import BOOL, Record, Value, from_cells, in_states, numeric
 from bayesrun.model.inputs import Cells, NetworkNode
-from bayesrun.model.labels import number_text
-from bayesrun.model.scope import Scope
-from bayesrun.model.values import BOOL, Record, Value, from_cells, in_states, numeric
 from bayesrun.native.kernels import Floats, Ints32
-from bayesrun.queries.rows import match_names
+from bayesrun.queries.rows.each import match_names
 from bayesrun.syntax import nodes as ast
 
 _MOST_WHOLE_NUMBERS = 20

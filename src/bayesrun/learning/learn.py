@@ -13,16 +13,16 @@ from bayesrun.learning.network import LearnedTables
 from bayesrun.learning.numbering import Numbering
 from bayesrun.learning.statement import Request, lower_requests
 from bayesrun.limits import Budget
-from bayesrun.model.build import add_edges, build, edge_ends, lowering
-from bayesrun.model.checks import cycle_error
 from bayesrun.model.declarations import Declarations
-from bayesrun.model.digraph import Digraph
+from bayesrun.model.expressions.scope import Scope
+from bayesrun.model.graphs.digraph import Digraph
+from bayesrun.model.graphs.structure import Edge
 from bayesrun.model.inputs import DataValue
 from bayesrun.model.model import Model
-from bayesrun.model.namespace import Namespace
-from bayesrun.model.regions import key_of
-from bayesrun.model.scope import Scope
-from bayesrun.model.structure import Edge
+from bayesrun.model.statements.build import add_edges, build, edge_ends, lowering
+from bayesrun.model.statements.checks import cycle_error
+from bayesrun.model.statements.namespace import Namespace
+from bayesrun.model.statements.regions import key_of
 from bayesrun.native.kernels import Floats, Ints
 from bayesrun.syntax import nodes as ast
 

@@ -12,16 +12,16 @@ from bayesrun.algebra.graph import Array, Constant, Take
 from bayesrun.errors import DataError, ModelError, listing
 from bayesrun.learning.cases import Cases, Family
 from bayesrun.learning.columns import Spreadsheet
-from bayesrun.model.build import edge_scope
+from bayesrun.model.expressions.scope import Scope
 from bayesrun.model.laws import Law
 from bayesrun.model.model import Model
 from bayesrun.model.networks import Column
-from bayesrun.model.regions import unbound
-from bayesrun.model.scope import Scope
 from bayesrun.model.series import Series
+from bayesrun.model.statements.build import edge_scope
+from bayesrun.model.statements.regions import unbound
 from bayesrun.model.variables import Element, RandomVariable
 from bayesrun.native.kernels import Floats, Ints
-from bayesrun.queries.rows import match_columns
+from bayesrun.queries.rows.each import match_columns
 from bayesrun.syntax import nodes as ast
 
 

@@ -10,8 +10,8 @@ from bayesrun.errors import ModelError, Span, did_you_mean, listing, located
 from bayesrun.learning.columns import Spreadsheet
 from bayesrun.learning.structure.scores import Score
 from bayesrun.learning.tables.estimates import Prior
-from bayesrun.model.scope import Scope
-from bayesrun.model.values import known_count, known_number
+from bayesrun.model.expressions.scope import Scope
+from bayesrun.model.expressions.values import known_count, known_number
 from bayesrun.queries.statement import rows_of
 from bayesrun.syntax import nodes as ast
 

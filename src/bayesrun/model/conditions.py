@@ -15,15 +15,15 @@ from bayesrun.algebra.evaluate import evaluate
 from bayesrun.algebra.graph import Apply, Array, Axis, Constant, Expr, Positions, Select, Take, Variable, walk
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.errors import Impossible, ModelError, Span, located
-from bayesrun.model.labels import number_text
+from bayesrun.model.expressions.labels import number_text
+from bayesrun.model.expressions.scope import Scope
+from bayesrun.model.expressions.values import Value, counting, in_states, matched, numeric, shape_text
+from bayesrun.model.expressions.written import arguments
 from bayesrun.model.laws import Law
 from bayesrun.model.ranges import varies_continuously
-from bayesrun.model.regions import binds, region_of, unbound
-from bayesrun.model.scope import Scope
 from bayesrun.model.series import LONG, Series
-from bayesrun.model.values import Value, counting, in_states, matched, numeric, shape_text
+from bayesrun.model.statements.regions import binds, region_of, unbound
 from bayesrun.model.variables import Element, RandomVariable
-from bayesrun.model.written import arguments
 from bayesrun.syntax import nodes as ast
 
 

@@ -12,10 +12,10 @@ from bayesrun.algebra.build import take
 from bayesrun.algebra.graph import Expr
 from bayesrun.algebra.reads import Read, reads
 from bayesrun.errors import ModelError, located
-from bayesrun.model.dependencies import Dependencies
-from bayesrun.model.digraph import Digraph
+from bayesrun.model.expressions.values import Value, numeric
+from bayesrun.model.graphs.dependencies import Dependencies
+from bayesrun.model.graphs.digraph import Digraph
 from bayesrun.model.model import Model
-from bayesrun.model.values import Value, numeric
 from bayesrun.model.variables import Element, element_names, name_of
 
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from bayesrun.errors import BayesError, LimitError, ModelError, Span, located, raise_all
 from bayesrun.model.inputs import DataValue, Loader, Network, NetworkNode
-from bayesrun.model.regions import key_of
+from bayesrun.model.statements.regions import key_of
 from bayesrun.syntax import nodes as ast
 
 MAX_IMPORT_DEPTH = 64

@@ -11,15 +11,15 @@ import numpy as np
 
 from bayesrun.model.conditions import Conditions
 from bayesrun.model.laws import Law, Potential
-from bayesrun.model.namespace import Namespace
 from bayesrun.model.networks import TableFactor
+from bayesrun.model.statements.namespace import Namespace
 from bayesrun.model.variables import Element, RandomVariable
 
 if TYPE_CHECKING:
     from bayesrun.algebra.graph import Positions
     from bayesrun.model.decisions import Diagram
-    from bayesrun.model.likelihoods import Observation
-    from bayesrun.model.structure import Edge, Structure
+    from bayesrun.model.graphs.structure import Edge, Structure
+    from bayesrun.model.statements.likelihoods import Observation
 
 
 class Learned(Protocol):
@@ -79,7 +79,7 @@ class Model:
 
     @cached_property
     def structure(self) -> Structure:
-        from bayesrun.model.structure import Structure
+        from bayesrun.model.graphs.structure import Structure
 
         return Structure(
             [(variable, self.existing(variable)) for variable in self.variables],

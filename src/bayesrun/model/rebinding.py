@@ -17,13 +17,13 @@ from bayesrun.algebra.build import ONE, where
 from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, shape_of
 from bayesrun.algebra.operations import Floats
 from bayesrun.model.conditions import Conditions
+from bayesrun.model.expressions.values import BOOL, counting
 from bayesrun.model.inputs import Cells, DataValue
 from bayesrun.model.laws import Law
-from bayesrun.model.likelihoods import Observation
 from bayesrun.model.model import Model
-from bayesrun.model.regions import base_of
 from bayesrun.model.series import Series, held_by
-from bayesrun.model.values import BOOL, counting
+from bayesrun.model.statements.likelihoods import Observation
+from bayesrun.model.statements.regions import base_of
 from bayesrun.model.variables import RandomVariable
 from bayesrun.syntax import nodes as ast
 

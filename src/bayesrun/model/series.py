@@ -8,8 +8,8 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from bayesrun.algebra.operations import Floats
+from bayesrun.model.expressions.labels import match_state, number_text
 from bayesrun.model.inputs import Cells
-from bayesrun.model.labels import match_state, number_text
 from bayesrun.model.variables import Element, RandomVariable
 
 LONG = 30  # elements

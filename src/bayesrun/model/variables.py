@@ -14,7 +14,7 @@ import numpy as np
 from bayesrun.algebra.build import take
 from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, Variable
 from bayesrun.errors import Span
-from bayesrun.model.labels import number_text
+from bayesrun.model.expressions.labels import number_text
 
 T = TypeVar("T")
 Role: TypeAlias = Literal["prior", "node", "missing", "predictive"]

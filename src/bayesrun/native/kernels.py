@@ -160,7 +160,8 @@ class Kernel(Generic[P, R]):
     @cached_property
     def _key(self) -> str:
         with open(__file__.replace("kernels.py", "translation.py"), encoding="utf-8") as translator:
-            facts = [sys.version, translator.read(), self.parameters, self.result, *_facts(self.function, set())]
+            facts: list[object] = [sys.version, translator.read(), self.parameters, self.result]
+        facts += _facts(self.function, set())
         return repr(facts if self._unrolled else [*facts, "short loops"])
 
 

@@ -55,7 +55,7 @@ def _numbers(result: Result) -> list[Block]:
         return [sentence(_inline(value, error))]
     errors = error if isinstance(error, list) else [None] * len(value)
     if result.labels and result.labels[0] != range(1, len(result.labels[0]) + 1):
-        from bayesrun.model.indexing import label_texts
+        from bayesrun.model.expressions.indexing import label_texts
 
         names = label_texts(result.labels[0][: len(value)])
         return [Grid(list(zip(names, map(_inline, value, errors), strict=True)), "<>", header=False)]

@@ -217,7 +217,7 @@ def _records(result: Result) -> Columns:
 
 
 def _estimates(result: Result) -> Columns:
-    from bayesrun.queries.scoring import flattened
+    from bayesrun.queries.rows.scoring import flattened
 
     rows = (
         {"estimator": estimator, "parameter": parameter, "value": value}

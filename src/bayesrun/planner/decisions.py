@@ -13,7 +13,7 @@ from bayesrun.algebra.reads import reads
 from bayesrun.backends.trace import Trace
 from bayesrun.errors import InferenceError
 from bayesrun.model.conditions import Conditions
-from bayesrun.model.dependencies import parents_first
+from bayesrun.model.graphs.dependencies import parents_first
 from bayesrun.model.laws import Law, Problem
 from bayesrun.model.model import Model
 from bayesrun.model.networks import Column, TableLaw

@@ -14,7 +14,7 @@ from bayesrun.algebra.rewrite import substitute
 from bayesrun.backends.chains.links import Clock
 from bayesrun.errors import Declined, ModelError
 from bayesrun.model.conditions import Conditions
-from bayesrun.model.dependencies import Dependencies
+from bayesrun.model.graphs.dependencies import Dependencies
 from bayesrun.model.laws import Law, Potential, Problem
 from bayesrun.model.model import Model
 from bayesrun.model.series import Series

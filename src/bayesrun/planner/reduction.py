@@ -15,7 +15,7 @@ from bayesrun.algebra.reads import reads
 from bayesrun.algebra.rewrite import Replacement
 from bayesrun.errors import Impossible, InferenceError, ModelError
 from bayesrun.model.conditions import finding_text
-from bayesrun.model.dependencies import Dependencies, parents_first
+from bayesrun.model.graphs.dependencies import Dependencies, parents_first
 from bayesrun.model.laws import Law, Potential, Problem
 from bayesrun.model.model import Model
 from bayesrun.model.networks import Column, TableLaw

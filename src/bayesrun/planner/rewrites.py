@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from bayesrun.errors import Declined, listing
 from bayesrun.limits import Budget
-from bayesrun.model.dependencies import parents_first
+from bayesrun.model.graphs.dependencies import parents_first
 from bayesrun.model.laws import Law, Problem
 
 if TYPE_CHECKING:

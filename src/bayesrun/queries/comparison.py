@@ -16,8 +16,8 @@ from bayesrun.model.model import Model
 from bayesrun.planner.planner import Planner
 from bayesrun.posteriors.base import Estimate, Settings
 from bayesrun.queries.answer import Answer
+from bayesrun.queries.functions.validation import pointwise, standard_error
 from bayesrun.queries.question import Context, Result, least_exact, plain
-from bayesrun.queries.validation import pointwise, standard_error
 from bayesrun.syntax import nodes as ast
 
 _SPAN = Span(Source("<query>", "compare()"), 0, 9)

@@ -14,9 +14,9 @@ import numpy as np
 from bayesrun.algebra.operations import Floats
 from bayesrun.errors import BayesError, InferenceError, LimitError, ModelError, listing, located, raise_all
 from bayesrun.limits import Budget
-from bayesrun.model.build import build
 from bayesrun.model.declarations import Declarations
 from bayesrun.model.inputs import DataValue
+from bayesrun.model.statements.build import build
 from bayesrun.planner.planner import planner_for
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import EXACT, Settings

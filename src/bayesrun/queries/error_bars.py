@@ -13,9 +13,9 @@ from bayesrun.algebra.graph import Array, Variable
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import Replacement
 from bayesrun.errors import InferenceError, ModelError, WithheldError
+from bayesrun.model.expressions.values import Value
 from bayesrun.model.laws import Law
 from bayesrun.model.model import Model
-from bayesrun.model.values import Value
 from bayesrun.planner.planner import planner_for
 from bayesrun.posteriors.base import EXACT
 from bayesrun.posteriors.draws import Batch, Draws

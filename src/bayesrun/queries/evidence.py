@@ -8,10 +8,10 @@ from typing import Any
 from bayesrun.algebra.build import take
 from bayesrun.errors import ModelError, did_you_mean, listing
 from bayesrun.model.conditions import Conditions, findings_of
+from bayesrun.model.expressions.values import Value, from_cells, from_text, from_variable
 from bayesrun.model.inputs import Cells
 from bayesrun.model.model import Model
 from bayesrun.model.series import Series, held_by
-from bayesrun.model.values import Value, from_cells, from_text, from_variable
 from bayesrun.model.variables import Element
 
 

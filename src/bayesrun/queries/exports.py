@@ -11,10 +11,10 @@ import numpy as np
 from bayesrun.algebra.build import where
 from bayesrun.algebra.graph import Array
 from bayesrun.errors import Declined, ModelError
+from bayesrun.model.expressions.values import Value, from_variable
 from bayesrun.model.inputs import Network, NetworkFactor, NetworkNode, NoisyMax
 from bayesrun.model.model import Model
 from bayesrun.model.networks import GaussianLaw, TableLaw
-from bayesrun.model.values import Value, from_variable
 from bayesrun.model.variables import name_of
 from bayesrun.posteriors.base import Posterior
 from bayesrun.queries.question import Context

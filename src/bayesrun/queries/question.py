@@ -21,7 +21,7 @@ from bayesrun.queries.packed import plain as plain
 
 if TYPE_CHECKING:
     from bayesrun.backends.factor_graph.posterior import NetworkPosterior
-    from bayesrun.queries.sinks import Sink
+    from bayesrun.queries.rows.sinks import Sink
 
 T = TypeVar("T")
 Kind: TypeAlias = Literal[

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from importlib import import_module
 from typing import TypeAlias
 
 import numpy as np
@@ -20,54 +19,13 @@ from bayesrun.algebra.rewrite import Replacement, reader
 from bayesrun.backends.trace import Planned
 from bayesrun.errors import BayesError, ModelError, located
 from bayesrun.model.conditions import Conditions, lower_conditions
+from bayesrun.model.expressions.scope import Scope
+from bayesrun.model.expressions.values import BOOL, Thing, Value, counting, stacked
 from bayesrun.model.laws import Law
 from bayesrun.model.model import Model
-from bayesrun.model.scope import Scope
-from bayesrun.model.values import BOOL, Thing, Value, counting, stacked
+from bayesrun.queries.functions import handler, query_functions
 from bayesrun.queries.question import Answered, Context, Question, Result, least_exact, numbers_of, plain
 from bayesrun.syntax import nodes as ast
-
-# The module of `queries` that holds each query function, as `QUERIES[name](scope, call)`.
-_MODULES = {
-    "probability": ("P",),
-    "posterior": ("posterior", "prior"),
-    "summaries": (
-        "E",
-        "Var",
-        "SD",
-        "Cov",
-        "Corr",
-        "quantile",
-        "interval",
-        "hdi",
-        "pdf",
-        "cdf",
-        "mode",
-        "mle",
-        "log_evidence",
-    ),
-    "temporal": ("filter",),
-    "assignments": ("mpe", "map", "sample"),
-    "decisions": ("policy", "expected_utility", "information_value"),
-    "information": ("mutual_information",),
-    "explanation": ("explain",),
-    "sensitivity": ("sensitivity",),
-    "estimates": ("estimate",),
-    "validation": ("loo",),
-    "graph": (
-        *("independent", "parents", "children", "ancestors", "descendants", "nondescendants", "blanket", "order"),
-        *("edges", "minimal_edges", "factorization", "independencies", "adjustment"),
-    ),
-}
-_HOME = {name: module for module, names in _MODULES.items() for name in names}
-# The functions that may look at the laws of the model that they were lowered with, and not only at its variables.
-READ_THE_MODEL = {"predictive"} | {
-    name
-    for name, module in _HOME.items()
-    if module not in ("probability", "posterior", "summaries", "temporal", "assignments")
-}
-QUERY_FUNCTIONS = (*_HOME, "predictive")
-
 
 # What the name of an earlier query stands for: its answer, a random expression, or the fault that it has.
 Meaning: TypeAlias = "Question | Value | BayesError"
@@ -90,9 +48,8 @@ class QueryScope(Scope):
     def question(self, node: ast.Expression) -> Question:
         """What is asked by an expression that stands on its own."""
         with located(node.span):
-            if isinstance(node, ast.Call) and node.function in _HOME:
-                handler: Callable[[QueryScope, ast.Call], Question] = _handlers(_HOME[node.function])[node.function]
-                return handler(self, node)
+            if isinstance(node, ast.Call) and (lower := handler(node.function)):
+                return lower(self, node)
             if (earlier := self.earlier_answer(node)) is not None:
                 return earlier
             return self.about(node, self.value(node))
@@ -100,7 +57,7 @@ class QueryScope(Scope):
     def about(self, node: ast.Expression, value: Value) -> Question:
         """The posterior of a random value, or else the value."""
         if is_random(value):
-            from bayesrun.queries.posterior import posterior_of
+            from bayesrun.queries.functions.posterior import posterior_of
 
             return self.finish(posterior_of(self, [(node, value)]), [value.array])
         return self.finish(Question(partial(_known, value), None if value.states else value.shape), [value.array])
@@ -116,7 +73,7 @@ class QueryScope(Scope):
     def call(self, node: ast.Call) -> Thing:
         if node.function == "posterior" and len(node.arguments) == 1 and not node.given:
             return self.lower(node.arguments[0])
-        if node.function in _HOME:
+        if handler(node.function):
             return self._answer(node, self.question(node))
         if node.function == "predictive" or node.function[0].isupper():
             from bayesrun.queries.variables import new_variable
@@ -139,7 +96,7 @@ class QueryScope(Scope):
         return Value(elements(Answered(node.span.text, question), dims), dims, counting(question.shape))
 
     def lower(self, node: ast.Expression, states: Sequence[str] = ()) -> Thing:
-        if isinstance(node, ast.Call) and node.function in _HOME and self.axes:
+        if isinstance(node, ast.Call) and self.axes and handler(node.function):
             return self._for_each_place(node)
         if isinstance(node, ast.Name) and node.name not in states and not self.declares(node.name):
             earlier = self.shared.earlier.get(node.name)
@@ -171,7 +128,7 @@ class QueryScope(Scope):
             return ModelError(
                 f"`{name}` is a condition", hint=f"put it after `|` or `given`, as in `P(Y | {name}(...))`"
             )
-        return super().unknown_function(name, QUERY_FUNCTIONS)
+        return super().unknown_function(name, query_functions())
 
     def earlier_answer(self, node: ast.Expression) -> Question | None:
         """The earlier query that an expression is the name of."""
@@ -206,13 +163,6 @@ class QueryScope(Scope):
             run=lambda context: question.run(enter(context)),
             for_rows=rows and (lambda context, columns: rows(enter(context), columns)),
         )
-
-
-def _handlers(module: str) -> dict[str, Callable[[QueryScope, ast.Call], Question]]:
-    handlers: dict[str, Callable[[QueryScope, ast.Call], Question]] = import_module(
-        f"bayesrun.queries.{module}"
-    ).QUERIES
-    return handlers
 
 
 def is_random(value: Value) -> bool:

@@ -7,15 +7,16 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from bayesrun.errors import InferenceError, ModelError, did_you_mean, listing, located
-from bayesrun.model.build import lowering
+from bayesrun.model.expressions.scope import Scope
+from bayesrun.model.expressions.values import Record, Value, known_number
 from bayesrun.model.inputs import Cells, DataTable
 from bayesrun.model.model import Model
-from bayesrun.model.scope import Scope
-from bayesrun.model.values import Record, Value, known_number
+from bayesrun.model.statements.build import lowering
 from bayesrun.planner.planner import Planner
 from bayesrun.posteriors.base import EXACT, METHODS, Settings
+from bayesrun.queries.functions import reads_the_laws
 from bayesrun.queries.question import Context, Question, Result
-from bayesrun.queries.scope import READ_THE_MODEL, Meaning, QueryScope, Shared
+from bayesrun.queries.scope import Meaning, QueryScope, Shared
 from bayesrun.syntax import nodes as ast
 
 _OPTIONS = ("method", "draws", "seed")
@@ -56,7 +57,7 @@ def names_used(node: ast.Query) -> frozenset[str] | None:
     from bayesrun.model.rebinding import uses
 
     found = list(uses(node))
-    if node.each or any(isinstance(use, ast.Call) and use.function in READ_THE_MODEL for use in found):
+    if node.each or any(isinstance(use, ast.Call) and reads_the_laws(use.function) for use in found):
         return None
     return frozenset(use.name for use in found if isinstance(use, ast.Name))
 
@@ -113,7 +114,7 @@ def lower_query(
     with lowering(node.span):
         question = scope.finish(scope.question(node.expression), (), node.given)
         if node.each is not None:
-            from bayesrun.queries.rows import EachRow
+            from bayesrun.queries.rows.each import EachRow
 
             with located(node.each.span):
                 record, table = rows_of(scope, node.each)

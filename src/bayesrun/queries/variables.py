@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from bayesrun.algebra.graph import Array, Axis
 from bayesrun.errors import ModelError, did_you_mean, listing, located
-from bayesrun.model.checks import missing_arguments
 from bayesrun.model.declarations import observed_name
-from bayesrun.model.distributions import Lowering, is_distribution
-from bayesrun.model.prediction import Prediction
-from bayesrun.model.unknowns import flat_law, widen
-from bayesrun.model.values import Record, Thing, Value, from_variable
+from bayesrun.model.expressions.values import Record, Thing, Value, from_variable
+from bayesrun.model.statements.checks import missing_arguments
+from bayesrun.model.statements.distributions import Lowering, is_distribution
+from bayesrun.model.statements.prediction import Prediction
+from bayesrun.model.statements.unknowns import flat_law, widen
 from bayesrun.model.variables import RandomVariable
 from bayesrun.queries.scope import QueryScope
 from bayesrun.syntax import nodes as ast

@@ -14,7 +14,7 @@ import bayesrun
 from bayesrun.errors import BayesError, Impossible
 from bayesrun.native.tiering import tiering
 from bayesrun.planner import routes
-from bayesrun.queries import validation
+from bayesrun.queries.functions import validation
 
 
 @pytest.fixture(autouse=True, scope="module")

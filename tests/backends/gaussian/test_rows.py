@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import norm
 
 import bayesrun
-from bayesrun.queries import scoring
+from bayesrun.queries.rows import scoring
 
 MODEL = """
 node K: {a, b, c} ~ Categorical([0.2, 0.3, 0.5])

@@ -285,7 +285,7 @@ class NetworkPosterior(Posterior):
 
     def scorer(
         self, indices: Sequence[Expr], sizes: Sequence[int], columns: Sequence[Element], separately: bool
-    ) -> Scorer:
+    ) -> Callable[[np.ndarray], Floats]:
         if separately:
             grounding, cells = self.grounding, None
             targets = [grounding.numbers[plain_element(index)] for index in indices]  # type: ignore[index]
@@ -293,7 +293,7 @@ class NetworkPosterior(Posterior):
             grounding, targets, cells = self._cells(indices, sizes)
         numbers = [grounding.numbers[column] for column in columns]
         self._joint(grounding, ())
-        return Scorer(grounding.exact, self.evidence, self.extra, targets, numbers, cells, tuple(sizes))
+        return Scorer(grounding.exact, self.evidence, self.extra, targets, numbers, cells, tuple(sizes)).tables
 
 
 class Scorer(NamedTuple):
@@ -310,7 +310,7 @@ class Scorer(NamedTuple):
     cells: np.ndarray | None
     sizes: tuple[int, ...]
 
-    def __call__(self, rows: np.ndarray) -> Floats:
+    def tables(self, rows: np.ndarray) -> Floats:
         cells, evidence = self.cells, self.evidence
         free = [at for at, number in enumerate(self.columns) if number not in evidence]
         log_z, tables = self.exact.score(

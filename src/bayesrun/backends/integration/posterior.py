@@ -124,7 +124,7 @@ class Integration(Posterior):
                     raise Declined("it has too many elements to integrate one by one")
             return [marginal or self.marginal(element(x, position)) for position, marginal in enumerate(closed)]
 
-        return self.answer(exact, lambda: self.draws.marginals(x))
+        return self.answer(exact, lambda: list(self.draws.marginals(x)))
 
     def expectation(self, x: Array) -> Estimate:
         return self.answer(lambda: self.moments.means(x), lambda: self.draws.expectation(x))

@@ -10,6 +10,8 @@ from bayesrun.formats.networks.writing import full_table, row_texts
 from bayesrun.model.inputs import LinearGaussian, Network
 from bayesrun.syntax.printer import label_source, name_source
 
+ENDINGS = (".bayes",)
+
 
 def _normals(gaussian: LinearGaussian, regressors: list[str]) -> Iterator[str]:
     for key in product(*map(range, gaussian.sds.shape)):

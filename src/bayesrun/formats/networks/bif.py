@@ -24,6 +24,7 @@ from bayesrun.formats.networks.names import identifier, restore_names, with_iden
 from bayesrun.formats.networks.writing import full_table, require_tables, row_texts
 from bayesrun.model.inputs import Network
 
+ENDINGS = (".bif",)
 # What every tool can read. This reader takes much more.
 _IDENTIFIER = r"(?!(?:network|variable|probability|property|type|discrete|default|table)$)[A-Za-z_][A-Za-z0-9_-]*"
 _QUOTED = r'"[^"\n]*+"'

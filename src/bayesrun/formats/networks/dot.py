@@ -8,6 +8,7 @@ from itertools import combinations
 from bayesrun.errors import DataError, Source
 from bayesrun.model.inputs import Network
 
+ENDINGS = (".dot",)
 _SHAPES = {"chance": "", "decision": " [shape=box]", "utility": " [shape=diamond]"}
 
 

@@ -14,6 +14,7 @@ from bayesrun.formats.networks.names import restore_names, with_identifiers
 from bayesrun.formats.networks.writing import full_table, require_tables, row_texts
 from bayesrun.model.inputs import Network, NodeKind
 
+ENDINGS = (".net",)
 _KEYWORDS = "net|class|node|discrete|continuous|decision|utility|function|instance|temporal|potential|data|states"
 _IDENTIFIER = rf"(?!(?:{_KEYWORDS}|experience)$)[A-Za-z_][A-Za-z0-9_]*"
 _LABEL = r"[ !#-\[\]-~]+"

@@ -24,6 +24,7 @@ from bayesrun.formats.networks.writing import full_table, require_tables, row_te
 from bayesrun.limits import current_budget
 from bayesrun.model.inputs import Network, NetworkFactor, NetworkNode
 
+ENDINGS = (".uai",)
 _COMMENT = re.compile(r"#[^\n]*+|^c(?:[ \t][^\n]*+)?$", re.MULTILINE)
 _WORD = re.compile(r"\s*+(\S*+)")
 _AGRUM_SCOPE = re.compile(r"[0-9]   # ")

@@ -25,6 +25,7 @@ from bayesrun.formats.networks.names import identifier, restore_names, with_iden
 from bayesrun.formats.networks.writing import full_table, require_tables, row_texts
 from bayesrun.model.inputs import Network, NetworkNode, NodeKind, NoisyMax
 
+ENDINGS = (".xdsl",)
 _IDENTIFIER = r"[A-Za-z][A-Za-z0-9_]*"
 _KINDS: dict[str, NodeKind] = {
     "cpt": "chance",

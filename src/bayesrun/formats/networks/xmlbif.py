@@ -12,6 +12,7 @@ from bayesrun.formats.networks.names import restore_names, with_identifiers
 from bayesrun.formats.networks.writing import full_table, require_tables, row_texts
 from bayesrun.model.inputs import Network, NodeKind
 
+ENDINGS = (".xml", ".bifxml", ".xmlbif")
 _KINDS: dict[str, NodeKind] = {"nature": "chance", "discrete": "chance", "decision": "decision", "utility": "utility"}
 
 

@@ -26,7 +26,7 @@ from bayesrun.formats.tables.footer import last_filled, may_hold_totals, without
 from bayesrun.formats.tables.layout import Layout, find_layout
 from bayesrun.formats.tables.table import FileStore, Store, Table, batch_rows
 from bayesrun.limits import current_budget
-from bayesrun.model.labels import as_number
+from bayesrun.model.expressions.labels import as_number
 
 _HEAD = 1 << 20  # A smaller file is read at once.
 _BLOCK = 1 << 20

@@ -15,8 +15,8 @@ from bayesrun.formats.files import read_data
 from bayesrun.formats.tables.arrays import numbers_to_arrow, texts_to_arrow
 from bayesrun.formats.tables.table import Store, Table
 from bayesrun.formats.values import cell_text, is_records
+from bayesrun.model.expressions.labels import tidy
 from bayesrun.model.inputs import Cells, DataTable
-from bayesrun.model.labels import tidy
 
 
 def as_table(value: Any, name: str) -> DataTable:

@@ -16,8 +16,8 @@ from bayesrun.algebra.graph import Array
 from bayesrun.algebra.operations import Floats
 from bayesrun.errors import BayesError
 from bayesrun.model.conditions import plain_element
-from bayesrun.model.prediction import mentions
-from bayesrun.model.values import as_text
+from bayesrun.model.expressions.values import as_text
+from bayesrun.model.statements.prediction import mentions
 from bayesrun.model.variables import ElementNames, reading
 from bayesrun.output.numbers import probability
 from bayesrun.output.pictures.arrays import MOST_ROWS, Family, extremes, families, matrix_picture, spread_picture

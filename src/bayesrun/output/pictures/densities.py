@@ -11,7 +11,7 @@ import numpy as np
 from bayesrun.algebra.graph import Array
 from bayesrun.algebra.operations import Floats
 from bayesrun.errors import BayesError, Declined
-from bayesrun.model.values import Value
+from bayesrun.model.expressions.values import Value
 from bayesrun.output.numbers import number, probability
 from bayesrun.output.outline import Outline, View, bulk, outline
 from bayesrun.output.pictures.charts import Density, Region

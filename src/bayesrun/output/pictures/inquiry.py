@@ -16,16 +16,17 @@ from bayesrun.algebra.graph import Array, Constant
 from bayesrun.errors import BayesError, Declined
 from bayesrun.limits import Budget
 from bayesrun.model.conditions import Conditions, Event
-from bayesrun.model.values import Value, from_variable
+from bayesrun.model.expressions.values import Value, from_variable
 from bayesrun.model.variables import ElementNames, RandomVariable
 from bayesrun.planner.planner import Planner, planner_for
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import Posterior, Settings, reusing
 from bayesrun.queries.answer import Answer
-from bayesrun.queries.posterior import names_of
-from bayesrun.queries.probability import split_given
+from bayesrun.queries.functions import handler
+from bayesrun.queries.functions.posterior import names_of
+from bayesrun.queries.functions.probability import split_given
 from bayesrun.queries.question import Answered, Context, Question, Result
-from bayesrun.queries.scope import QUERY_FUNCTIONS, QueryScope, is_random
+from bayesrun.queries.scope import QueryScope, is_random
 from bayesrun.queries.statement import Query
 from bayesrun.syntax import nodes as ast
 from bayesrun.syntax.printer import to_source
@@ -96,7 +97,7 @@ class Inquiry:
         self.scope, self.model, self.each = QueryScope(shared), shared.model, query.node.each is not None
         asked, self._given, situation = query.node.expression, list(query.node.given), context.situation
         self.call: ast.Call | None = None
-        while isinstance(asked, ast.Call) and asked.function in QUERY_FUNCTIONS and asked.function != "predictive":
+        while isinstance(asked, ast.Call) and handler(asked.function):
             self.call, situation = asked, situation._replace(prior=situation.prior or asked.function == "prior")
             self._given += split_given(self.scope, asked.given)[1] if asked.function == "P" else asked.given
             if asked.function not in _WRAPPERS or len(asked.arguments) != 1:

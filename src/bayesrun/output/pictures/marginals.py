@@ -9,8 +9,8 @@ import numpy as np
 
 from bayesrun.algebra.graph import Array
 from bayesrun.errors import BayesError, listing
+from bayesrun.model.expressions.values import from_variable
 from bayesrun.model.series import Series
-from bayesrun.model.values import from_variable
 from bayesrun.model.variables import RandomVariable
 from bayesrun.output.numbers import number
 from bayesrun.output.pictures.densities import sketch

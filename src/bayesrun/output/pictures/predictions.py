@@ -12,10 +12,10 @@ from bayesrun.algebra.graph import Array, Variable
 from bayesrun.algebra.operations import Floats
 from bayesrun.errors import BayesError, Declined, WithheldError
 from bayesrun.model.conditions import plain_read
+from bayesrun.model.expressions.values import Value
 from bayesrun.model.laws import Law
-from bayesrun.model.likelihoods import Observation
 from bayesrun.model.model import Model
-from bayesrun.model.values import Value
+from bayesrun.model.statements.likelihoods import Observation
 from bayesrun.model.variables import RandomVariable, Run, reading
 from bayesrun.output.pictures.arrays import Family, families, spread_picture
 from bayesrun.output.pictures.charts import Histogram, Spread

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayesrun.algebra.operations import Floats
-from bayesrun.model.values import state_numbers
+from bayesrun.model.expressions.values import state_numbers
 from bayesrun.output.bodies import table_cells
 from bayesrun.output.numbers import probability
 from bayesrun.output.outline import Outline

@@ -141,7 +141,8 @@ def _at_bounds(space: Space, position: Floats, height: float, scales: Floats, wh
         if gain > 1e-3:
             raise _no_maximum(space, at, f"the {what} has no maximum: it keeps rising")
         if gain > -_LEVEL or (np.isnan(gain) and abs(here) > 100):
-            pinned[at] = gain > -_LEVEL and np.allclose(*_values(space, np.array([pushed, position])), 1e-5, 1e-5)
+            there, here = _values(space, np.array([pushed, position]))
+            pinned[at] = gain > -_LEVEL and np.allclose(there, here, 1e-5, 1e-5)
             if not pinned[at]:
                 raise _no_maximum(space, at, f"the {what} has no single highest point")
     return pinned

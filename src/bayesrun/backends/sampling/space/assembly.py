@@ -16,7 +16,7 @@ from bayesrun.algebra.graph import Apply, Array, Axis, Constant, Expr, Piece, Re
 from bayesrun.algebra.rewrite import Replacement, call, substitute
 from bayesrun.backends.sampling.space.blocks import Block
 from bayesrun.errors import Declined
-from bayesrun.model.recursion import schedule_of
+from bayesrun.model.statements.recursion import schedule_of
 
 Reader = Callable[[Expr], Expr]
 

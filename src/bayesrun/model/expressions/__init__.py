@@ -1,0 +1,1 @@
+"""Expressions of the syntax tree, lowered to labelled values."""

@@ -1,0 +1,1 @@
+"""Each kind of statement, lowered to variables and laws."""

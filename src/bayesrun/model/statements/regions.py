@@ -1,0 +1,243 @@
+"""The elements that a statement's left side stands for, and how several statements make up one array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesrun.algebra.arrays import unravel
+from bayesrun.algebra.build import ONE, flat_position, select
+from bayesrun.algebra.evaluate import evaluate
+from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, shape_of
+from bayesrun.algebra.rewrite import substitute
+from bayesrun.errors import ModelError, Span, located
+from bayesrun.model.expressions.scope import Scope
+from bayesrun.model.expressions.values import Value, as_text, common_states, matched, shape_text
+from bayesrun.model.variables import Labels, element_name
+from bayesrun.syntax import nodes as ast
+
+
+class Region(NamedTuple):
+    """The scope that a left side's binders make, and its indices in that scope. None is `*`."""
+
+    scope: Scope
+    indices: tuple[Value | None, ...]
+    span: Span
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return self.scope.axes
+
+    @property
+    def size(self) -> int:
+        return math.prod(shape_of(self.axes))
+
+    def leading(self) -> list[Value]:
+        """The indices of a declaration, which may end in stars but not have them elsewhere."""
+        indices = list(self.indices)
+        while indices and indices[-1] is None:
+            indices.pop()
+        if any(index is None for index in indices):
+            raise ModelError(
+                "only the last indices of a declaration can be `*`", self.span, "use a binder: `i in 1..n`"
+            )
+        return [index for index in indices if index is not None]
+
+    def each(self, expr: Expr) -> np.ndarray:
+        """A constant's value at each place of the region, in row-major order."""
+        if not self.axes and isinstance(expr, Constant):
+            return expr.values.ravel()
+        return evaluate(Array(expr, self.axes), {}).ravel()
+
+
+def base_of(target: ast.Expression) -> ast.Expression:
+    return target.base if isinstance(target, ast.Index) else target
+
+
+def key_of(target: ast.Expression) -> str | None:
+    """The name that a left side defines: `x`, or `table.column`."""
+    match base_of(target):
+        case ast.Name(name=name):
+            return name
+        case ast.Field(base=ast.Name(name=table), name=column):
+            return f"{table}.{column}"
+    return None
+
+
+def binds(target: ast.Expression) -> bool:
+    return isinstance(target, ast.Index) and any(isinstance(index, ast.Binder) for index in target.indices)
+
+
+def region_of(scope: Scope, *targets: ast.Expression) -> Region:
+    """Binds the binders of all `targets`, and gives the indices of the first. A range as an index binds no name."""
+    nodes = [target.indices if isinstance(target, ast.Index) else () for target in targets]
+    for binder in (node for indices in nodes for node in indices if isinstance(node, ast.Binder)):
+        with located(binder.span):
+            if binder.name in scope.bound:
+                raise ModelError(f"`{binder.name}` is bound twice", hint="give each index its own name")
+            scope = _bind(scope, binder.name, scope.binder_values(binder.values))
+    names: list[str | ast.Expression] = []
+    for slot, node in enumerate(nodes[0]):
+        if not isinstance(node, ast.Binder | ast.Star) and scope.value(node).dims:
+            with located(node.span):
+                scope = _bind(scope, str(slot), scope.binder_values(node))
+            names.append(str(slot))
+        else:
+            names.append(node.name if isinstance(node, ast.Binder) else node)
+    indices = tuple(
+        scope.bound[name] if isinstance(name, str) else None if isinstance(name, ast.Star) else scope.value(name)
+        for name in names
+    )
+    return Region(scope, indices, targets[0].span)
+
+
+def unbound(target: ast.Expression) -> ast.Expression:
+    """A left side as an ordinary expression, to be read in its region's scope."""
+    if not isinstance(target, ast.Index):
+        return target
+    indices = (ast.Name(index.span, index.name) if isinstance(index, ast.Binder) else index for index in target.indices)
+    return ast.Index(target.span, target.base, tuple(indices))
+
+
+def _bind(scope: Scope, name: str, values: Value) -> Scope:
+    """A range that depends on an earlier binder merges all the axes into one, over the places that exist."""
+    if values.random:
+        raise ModelError("a statement's indices must be constant", hint="they cannot depend on a random variable")
+    inner = scope.bind(name, values)
+    if inner.active is not ONE:
+        axis, indices = unravel(inner.axes, np.flatnonzero(evaluate(Array(inner.active, inner.axes), {})))
+        inner.bound = {name: value.moved(indices, (), ()) for name, value in inner.bound.items()}
+        inner.axes, inner.active = (axis,), ONE
+    return inner
+
+
+def each_once(parts: Sequence[Positions], size: int) -> bool:
+    """Whether some positions below `size` are, between them, all of those and none twice."""
+    taken = np.zeros(size, bool)
+    if sum(map(len, parts)) == size:
+        for positions in parts:
+            taken[positions] = True
+    return bool(taken.all())
+
+
+class Layout:
+    """The index domain of an array that regions define, and the place in it of each region's elements."""
+
+    def __init__(self, name: str, regions: Sequence[Region], fixed: tuple[Labels, ...] | None = None) -> None:
+        """Labels in `fixed` come first in the domain, whether or not a region takes them."""
+        self.name, self.regions = name, regions
+        indices = [region.leading() for region in regions]
+        for region, own in zip(regions, indices, strict=True):
+            if len(own) != len(indices[0]):
+                message = f"`{name}` has {len(indices[0])} indices in one statement and {len(own)} in another"
+                raise ModelError(message, region.span, "give it the same number everywhere")
+        columns = [
+            self._label(values, fixed[slot] if fixed else ()) for slot, values in enumerate(zip(*indices, strict=True))
+        ]
+        self.domain: tuple[Labels, ...] = tuple(labels for labels, _ in columns)
+        self.shape = tuple(map(len, self.domain))
+        regions[0].scope.names.budget.require(math.prod(self.shape), f"`{name}`", regions[0].span)
+        self.places = [flat_position([at[piece] for _, at in columns], self.shape) for piece in range(len(regions))]
+        self.positions: list[Positions] = [
+            region.each(place).astype(np.intp) for region, place in zip(regions, self.places, strict=True)
+        ]
+        self.owner = self._owners()
+
+    def _label(self, indices: Sequence[Value], fixed: Labels) -> tuple[Labels, list[Expr]]:
+        """One dimension's labels, and each region's positions along it."""
+        for region, index in zip(self.regions, indices, strict=True):
+            if not isinstance(index.expr, Constant) or not np.isfinite(index.expr.values).all():
+                raise ModelError(
+                    "the indices of a declaration must be constant, with none missing", region.span, "use a range"
+                )
+        if any(index.states is not None for index in indices) and any(region.size for region in self.regions):
+            values = common_states([as_text(index) for index in indices])
+            states = values[0].states or ()
+            codes = np.concatenate(
+                [region.each(value.expr) for region, value in zip(self.regions, values, strict=True)]
+            )
+            texts = tuple(
+                dict.fromkeys([*map(str, fixed), *(states[int(code)] for code in dict.fromkeys(codes.tolist()))])
+            )
+            position = {text: at for at, text in enumerate(texts)}
+            meaning = np.array([position.get(state, 0) for state in states])
+            return texts, [Constant(meaning[_constant(value).positions], value.expr.axes) for value in values]
+        taken = [
+            _constant(index).values.ravel() for region, index in zip(self.regions, indices, strict=True) if region.size
+        ]
+        numbers = np.concatenate([np.array(fixed, dtype=np.float64), *taken])
+        start = float(numbers.min()) if numbers.size else 1.0
+        if numbers.max(initial=start) - start <= numbers.size and (numbers == np.floor(numbers)).all():
+            used = np.zeros(int(numbers.max(initial=start - 1) - start) + 1, bool)
+            used[(numbers - start).astype(np.intp)] = True
+            if used.all():
+                places = (np.clip(_constant(index).values - start, 0, len(used)) for index in indices)
+                return range(int(start), int(start) + len(used)), [
+                    Constant(own, index.expr.axes) for own, index in zip(places, indices, strict=True)
+                ]
+        numbers = np.unique(numbers)
+        return tuple(numbers.tolist()), [
+            Constant(np.searchsorted(numbers, _constant(index).values), index.expr.axes) for index in indices
+        ]
+
+    def _owners(self) -> Positions:
+        """Which region defines each element, or -1."""
+        size = math.prod(self.shape)
+        owner = np.full(size, -1, np.min_scalar_type(-1 - len(self.regions)))
+        sound = each_once(self.positions, size)
+        for piece, (region, positions) in enumerate(zip(self.regions, self.positions, strict=True)):
+            if not sound and (twice := (owner[positions] >= 0) | (np.bincount(positions)[positions] > 1)).any():
+                position = int(positions[twice][0])
+                first = self.regions[owner[position]].span if owner[position] >= 0 else region.span
+                message = f"`{self.element_name(position)}` is defined twice"
+                raise ModelError(
+                    message, region.span, f"it is also defined on line {first.line}; define each element once"
+                )
+            owner[positions] = piece
+        return owner
+
+    def element_name(self, position: int) -> str:
+        return element_name(self.name, self.domain, position)
+
+    def mask(self, dims: tuple[Axis, ...]) -> Expr:
+        return ONE if (self.owner >= 0).all() else Constant(self.owner.reshape(self.shape) >= 0, dims)
+
+    def assemble(self, pieces: Sequence[Value]) -> Value:
+        """One array from each region's value. The values' own dims become its last dims."""
+        first = pieces[0]
+        for region, piece in zip(self.regions, pieces, strict=True):
+            if piece.shape != first.shape:
+                shapes = f"{shape_text(first.shape)} and {shape_text(piece.shape)}"
+                message = f"elements of `{self.name}` differ in shape: {shapes}"
+                raise ModelError(message, region.span, "every element of an array has the same shape")
+        first = first.over([Axis(size) for size in first.shape])
+        pieces = [matched(piece, first) if piece.dims else piece for piece in common_states(pieces)]
+        labels = (*self.domain, *first.labels)
+        if (
+            len(pieces) == 1
+            and shape_of(self.regions[0].axes) == self.shape
+            and (np.diff(self.positions[0]) == 1).all()
+        ):
+            return pieces[0]._replace(dims=(*self.regions[0].axes, *first.dims), labels=labels)
+        dims = tuple(map(Axis, self.shape))
+        owner = self.owner.reshape(self.shape)
+        options = []
+        for region, positions, piece in zip(self.regions, self.positions, pieces, strict=True):
+            row = np.zeros(owner.size, np.intp)
+            row[positions] = np.arange(len(positions))
+            # Flat, since NumPy 2.4 unravels a long array of one column wrongly.
+            indices = np.unravel_index(row, shape_of(region.axes)) if region.axes and region.size else ()
+            at = {
+                axis: Constant(own.reshape(self.shape), dims) for axis, own in zip(region.axes, indices, strict=False)
+            }
+            options.append(substitute(piece.expr, at) if region.size else Constant(0.0))
+        expr = select(Constant(np.where(owner >= 0, owner, owner.max(initial=0)), dims), options)
+        return Value(expr, (*dims, *first.dims), labels, pieces[0].states, self.mask(dims))
+
+
+def _constant(value: Value) -> Constant:
+    assert isinstance(value.expr, Constant)
+    return value.expr

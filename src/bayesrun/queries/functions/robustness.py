@@ -1,0 +1,115 @@
+"""The derivative of an answer by each constant of the priors.
+
+An exact answer is differenced. A sampled mean or probability is not: its derivative is its posterior covariance with
+the derivative of the log prior (Gustafson, 1996).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from bayesrun.algebra.build import ZERO
+from bayesrun.algebra.graph import Array
+from bayesrun.errors import BayesError, InferenceError, ModelError
+from bayesrun.model.statements.constants import PriorConstant, prior_constants
+from bayesrun.planner.planner import planner_for
+from bayesrun.posteriors.base import EXACT, Estimate, Posterior, combine
+from bayesrun.queries.question import Context, Question, Result, numbers_of, plain
+from bayesrun.queries.scope import QueryScope
+from bayesrun.syntax import nodes as ast
+
+_FIRST_STEP, _SHRINK, _LEVELS = 0.01, 4, 10
+_TOLERANCE, _ROUNDING = 1e-6, 1e-13
+
+
+def by_constants(scope: QueryScope, node: ast.Expression) -> Question:
+    constants, question = prior_constants(scope.model), scope.question(node)
+    if not constants:
+        raise ModelError("the priors have no constants to vary", hint="`sensitivity` needs a prior with numbers in it")
+    is_mean = isinstance(node, ast.Call) and node.function in ("P", "E")
+
+    def by_covariance(context: Context) -> Result:
+        return _ranked(constants, [_covariance(context, question.targets[0], constant) for constant in constants])
+
+    sampled = scope.finish(Question(by_covariance), question.targets, node.given if isinstance(node, ast.Call) else ())
+
+    def run(context: Context) -> Result:
+        if (answer := question.run(context)).method in EXACT:
+            if not math.isfinite(numbers_of(answer.value)):
+                raise InferenceError("this answer is not finite, so it has no derivative", hint="ask about a quantile")
+            slopes = [_differenced(partial(_moved, context, question, own), own.value, answer) for own in constants]
+            return _ranked(constants, slopes)
+        if not is_mean:
+            hint = "ask for the sensitivity of `E(...)` or `P(...)`"
+            raise InferenceError("this answer is sampled, and its derivatives would be noise", node.span, hint)
+        return sampled.run(context)
+
+    return Question(run)
+
+
+def _ranked(constants: Sequence[PriorConstant], slopes: Sequence[Estimate]) -> Result:
+    whole = combine(slopes)
+    order = sorted(
+        range(len(slopes)), key=lambda at: math.inf if math.isnan(whole.value[at]) else -abs(whole.value[at])
+    )
+    records = [
+        {"line": own.node.span.line, "argument": own.argument, "value": own.value, "derivative": plain(whole.value[at])}
+        for at, own in zip(order, map(constants.__getitem__, order), strict=True)
+    ]
+    errors = None if whole.mcse is None else [{"derivative": plain(whole.mcse[at])} for at in order]
+    return Result(records, whole.method, "records", errors, whole.notes)
+
+
+def _moved(context: Context, question: Question, constant: PriorConstant, step: float) -> float:
+    """The exact answer with the constant moved, or NaN if there is none."""
+    model = context.planner.model
+    try:
+        changed = constant.laws(model, step)
+        planner = planner_for(model.with_laws([changed.get(law, law) for law in model.laws]))
+        result = question.run(context._replace(planner=planner, trace=None))
+    except (ModelError, InferenceError):
+        return math.nan
+    return float(numbers_of(result.value)) if result.method in EXACT else math.nan
+
+
+def _differenced(answer_at: Callable[[float], float], value: float, centre: Result) -> Estimate:
+    """Central differences over shrinking steps, extrapolated to zero until they agree (Ridders, 1982)."""
+    step, before, missed = _FIRST_STEP * (abs(value) or 1), list[float](), 0
+    for _ in range(_LEVELS):
+        row = [(answer_at(step) - answer_at(-step)) / (2 * step)]
+        for order, coarser in enumerate(before, 1):
+            row.append(row[-1] + (row[-1] - coarser) / (_SHRINK ** (2 * order) - 1))
+        noise = _ROUNDING * abs(centre.value) / step
+        if before and abs(row[-1] - row[-2]) <= _TOLERANCE * abs(row[-1]) + noise:
+            return Estimate(row[-1] if abs(row[-1]) > noise else 0.0, centre.method)
+        if (missed := missed + math.isnan(row[0])) > 2:
+            break
+        step, before = step / _SHRINK, [] if math.isnan(row[0]) else row
+    return Estimate(
+        math.nan, centre.method, notes=("a derivative is NA where the answer is not exact and smooth on both sides",)
+    )
+
+
+def _covariance(context: Context, x: Array, constant: PriorConstant) -> Estimate:
+    step, score = 1e-5 * (abs(constant.value) or 1), ZERO
+    unknown = Estimate(
+        math.nan, "graph", notes=("the derivative by a prior's bound is NA, unless the answer is exact",)
+    )
+    try:
+        above, below = (constant.laws(context.planner.model, own) for own in (step, -step))
+    except BayesError:
+        return unknown
+    for high, low in zip(above.values(), below.values(), strict=True):
+        if low.span == constant.statement.span:
+            if any(
+                a is not b for a, b in zip(high.distribution.support[1:], low.distribution.support[1:], strict=True)
+            ):
+                return unknown
+            score += (high.log_density() - low.log_density()) / (2 * step)
+
+    def ask(posterior: Posterior, xs: Sequence[Array]) -> Estimate:
+        return posterior.covariance(xs[0].expr, xs[1].expr)
+
+    return context.ask([x, Array(score)], ask)

@@ -1,0 +1,143 @@
+"""Conditional independence read from a graph."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from itertools import combinations
+
+from bayesrun.model.graphs.structure import Structure
+
+Arcs = Mapping[str, Collection[str]]
+_IN, _OUT = 0, 1
+_Half = tuple[str, int]
+_Spare = dict[_Half, dict[_Half, int]]
+
+
+def reachable(arcs: Arcs, starts: Iterable[str]) -> set[str]:
+    """What can be reached in one step or more."""
+    found: set[str] = set()
+    pending = list(starts)
+    for node in pending:
+        new = [other for other in arcs[node] if other not in found]
+        found.update(new)
+        pending += new
+    return found
+
+
+def open_path(
+    graph: Structure,
+    sources: Sequence[str],
+    sinks: Collection[str],
+    given: Collection[str],
+    hinted: Iterable[str] = (),
+    closed: Collection[tuple[str, str]] = (),
+) -> list[str] | None:
+    """Bayes ball (Shachter, 1998): a shortest active path, as nodes and the arrows between them.
+
+    An undirected edge acts as a common child that is observed. `hinted` nodes have evidence that leaves them
+    uncertain, and the ball does not take the `closed` steps.
+    """
+    given = set(given)
+    opening = given.union(hinted, (name for name, others in graph.neighbours.items() if others))
+    opening |= reachable(graph.parents, opening)
+    # The ball is at a node, and either came from a parent or did not.
+    paths: dict[tuple[str, bool], tuple[tuple[str, bool], str] | None] = {
+        (s, False): None for s in sources if s not in given
+    }
+    pending = deque(paths)
+    while pending:
+        node, from_parent = state = pending.popleft()
+        if node in sinks and node not in given:
+            path = [node]
+            while step := paths[state]:
+                state, arrow = step
+                path += arrow, state[0]
+            return path[::-1]
+        moves = []
+        if node not in given:
+            moves += [(child, True, "->") for child in graph.children[node]]
+            moves += [(other, False, "--") for other in graph.neighbours[node]]
+        if (node in opening) if from_parent else (node not in given):
+            moves += [(parent, False, "<-") for parent in graph.parents[node]]
+        for other, down, arrow in sorted(moves):
+            if (other, down) not in paths and (node, other) not in closed:
+                paths[other, down] = state, arrow
+                pending.append((other, down))
+    return None
+
+
+def boundary(graph: Structure, node: str, earlier: Sequence[str]) -> list[str]:
+    """The fewest of `earlier` that make a node independent of the rest of them."""
+    links = _moral(graph.parents, graph.neighbours, {node, *earlier})
+    stops = set(earlier)
+    found = reachable({name: () if name in stops else own for name, own in links.items()}, [node])
+    return [other for other in earlier if other in found]
+
+
+def _moral(parents: Arcs, neighbours: Arcs, nodes: set[str]) -> dict[str, set[str]]:
+    """The undirected graph on some nodes' ancestry in which separation is d-separation (Lauritzen et al., 1990)."""
+    nodes = nodes | {name for name, others in neighbours.items() if others}
+    nodes |= reachable(parents, nodes)
+    links = {node: set(neighbours[node]) for node in nodes}
+    for node in nodes:
+        for first, second in combinations((node, *parents[node]), 2):
+            links[first].add(second)
+            links[second].add(first)
+    return links
+
+
+def back_door_set(graph: Structure, causes: Sequence[str], effects: Sequence[str]) -> list[str] | None:
+    """Of the smallest sets that meet Pearl's back-door criterion, the first in sorted order."""
+    ends = {*causes, *effects}
+    parents = {node: set(own) - set(causes) for node, own in graph.parents.items()}
+    links = _moral(parents, graph.neighbours, ends)
+    allowed = links.keys() - ends - reachable(graph.children, causes)
+    spare = _after_greatest_flow(links, causes, effects, allowed)
+    if spare is None:
+        return None
+    # The smallest cuts are the sets of halves that no spare capacity leaves (Picard and Queyranne, 1980).
+    inside = set(_spread(spare, [(cause, _OUT) for cause in causes], (), ()))
+    outside, chosen = {(effect, _IN) for effect in effects}, []
+    for node in sorted(allowed):
+        barred = outside | {(node, _OUT)}
+        more = _spread(spare, [(node, _IN)], inside, barred)
+        if (node, _OUT) not in inside and barred.isdisjoint(more):
+            inside.update(more)
+            outside = barred
+            chosen.append(node)
+    return chosen
+
+
+def _after_greatest_flow(links: Arcs, sources: Sequence[str], sinks: Sequence[str], allowed: set[str]) -> _Spare | None:
+    """Each node is split in two, and an `allowed` one carries one unit. None if no set of them stops the flow."""
+    plenty, ends = len(allowed) + 1, {(sink, _IN) for sink in sinks}
+    spare: _Spare = {}
+    for node in links:
+        spare[node, _IN] = {(node, _OUT): 1 if node in allowed else plenty}
+        spare[node, _OUT] = {(other, _IN): plenty for other in links[node]}
+    for _ in range(plenty):
+        came_from = _spread(spare, [(source, _OUT) for source in sources], (), ends)
+        end = next(iter(ends & came_from.keys()), None)
+        if end is None:
+            return spare
+        while before := came_from[end]:
+            spare[before][end] -= 1
+            spare[end][before] = spare[end].get(before, 0) + 1
+            end = before
+    return None
+
+
+def _spread(
+    spare: _Spare, starts: list[_Half], skipped: Container[_Half], goals: Container[_Half]
+) -> dict[_Half, _Half | None]:
+    """The halves that spare capacity leads to, and the one before each. Stops at the first of `goals`."""
+    came_from: dict[_Half, _Half | None] = dict.fromkeys(starts)
+    pending = list(starts)
+    for at in pending:
+        if at in goals:
+            break
+        onward = [to for to, room in spare[at].items() if room and to not in came_from and to not in skipped]
+        came_from.update(dict.fromkeys(onward, at))
+        pending += onward
+    return came_from

@@ -1,0 +1,127 @@
+"""`given each`: one question, answered for every row of a table of evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from bayesrun.algebra.operations import Floats
+from bayesrun.algebra.reads import reads
+from bayesrun.errors import DataError, LimitError, listing
+from bayesrun.model.expressions.labels import tidy
+from bayesrun.model.expressions.values import Record, Value, from_cells, in_states, numeric
+from bayesrun.model.inputs import DataTable
+from bayesrun.model.model import Model
+from bayesrun.model.variables import Element, RandomVariable
+from bayesrun.planner.planner import Planner
+from bayesrun.queries.question import Context, Question, Result, T
+
+
+def match_columns(model: Model, columns: Sequence[str], what: str) -> dict[str, Element]:
+    return match_names(model.by_name, columns, what)
+
+
+def match_names(exact: Mapping[str, T], columns: Sequence[str], what: str) -> dict[str, T]:
+    """Columns match variables by name, or in another letter case where only one can be meant."""
+    matched = {column: exact[column] for column in columns if column in exact}
+    if len(matched) < len(columns):
+        folded: dict[str, list[T]] = {}
+        for name, place in exact.items():
+            folded.setdefault(_folded(name), []).append(place)
+        for column in columns:
+            if column not in matched and (found := folded.get(_folded(column))):
+                rivals = [own for own, place in matched.items() if place == found[0]]
+                if len(found) > 1 or rivals:
+                    problem = (
+                        f"and `{rivals[0]}` name the same variable"
+                        if len(found) == 1
+                        else "could be more than one variable"
+                    )
+                    raise DataError(
+                        f"in {what}, the column `{column}` {problem}",
+                        hint="spell the heading exactly as the variable is",
+                    )
+                matched[column] = found[0]
+    return matched
+
+
+def _folded(name: str) -> str:
+    return tidy(name).casefold().replace(", ", ",")
+
+
+class EachRow:
+    def __init__(
+        self,
+        model: Model,
+        question: Question,
+        again: Callable[[], tuple[Planner, Question]] | None,
+        table: DataTable,
+        record: Record | None = None,
+    ) -> None:
+        """`again` makes the question in another process. `record` has the table's columns and any that `let` added."""
+        self.question, self.again, self.table, self._record = question, again, table, record
+        headings = table.columns if record is None else record.fields
+        matched = match_columns(model, headings, table.name)
+        asked = {
+            (read.source, position)
+            for target in question.targets
+            for read in reads(target.expr)
+            for position in (range(read.source.size) if read.positions is None else read.positions.tolist())
+        }
+        self.columns = {column: place for column, place in matched.items() if place not in asked}
+        if not matched:
+            hint = f"its columns are {listing(map('`{}`'.format, headings))}"
+            raise DataError(f"no column of {table.name} is named like a variable of the model", hint=hint)
+        unmatched = [f"`{column}`" for column in headings if column not in matched]
+        self.notes = [f"columns of {table.name} that match no node are not evidence: {listing(unmatched)}"] * bool(
+            unmatched
+        )
+
+    def added(self, column: str) -> Floats:
+        """The values of a column that `let` made."""
+        assert self._record is not None
+        value = self._record.get(column)
+        assert isinstance(value, Value)
+        return _findings(value, column, self.columns[column][0])
+
+    def run(self, context: Context) -> Result:
+        from bayesrun.queries.rows.scoring import OneByOne, Together
+
+        if self.question.for_rows is not None and context.settings.method in (None, "elimination", "junction_tree"):
+            together = Together(self, context)
+            try:
+                if answers := self.question.for_rows(context._replace(sink=None), list(self.columns.values())):
+                    return together.result(answers)
+            except LimitError:  # One plan for all patterns of gaps can be far wider than each row's own.
+                if together.rows or context.settings.budget.expired:
+                    raise
+        return OneByOne(self, context).result()
+
+    def values(self, part: DataTable, start: int) -> Floats:
+        """A row for each row of a batch and a column for each finding, with NaN for a gap."""
+        cases = np.empty((len(part), len(self.columns)))
+        for slot, (column, (variable, _)) in enumerate(self.columns.items()):
+            if column not in part.columns:
+                cases[:, slot] = self.added(column)[start : start + len(part)]
+            elif variable.finite:
+                states = part.states(column, variable.outcomes)
+                cases[:, slot] = np.where(states < 0, np.nan, states + variable.lowest)
+            else:
+                cases[:, slot] = measurements(part, column)
+        return cases
+
+
+def measurements(part: DataTable, column: str) -> Floats:
+    numbers = numeric(from_cells(part.column(column))).known()
+    assert numbers is not None
+    return numbers
+
+
+def _findings(value: Value, column: str, variable: RandomVariable) -> Floats:
+    held = (
+        in_states(value, variable.outcomes, variable.name) + variable.lowest if variable.finite else numeric(value).expr
+    )
+    if (numbers := value.holding(held).known()) is None:
+        raise DataError(f"the column `{column}` is random, so it cannot be evidence", hint="give it another name")
+    return numbers
