@@ -4,8 +4,8 @@ import pytest
 from random_models.cases import Near
 from random_models.checking import KINDS, Checker, case_of, kind_of
 
-# A stiff Gaussian block, and truncated likelihoods whose parameters run far beyond the bounds.
-ONCE_WRONG = 6491, 7694, 9846
+# A stiff Gaussian block, truncated likelihoods with parameters far beyond the bounds, and a bounded prediction.
+ONCE_WRONG = 6491, 7694, 9846, 10294
 
 
 @pytest.mark.parametrize("seed", [*range(len(KINDS)), *ONCE_WRONG], ids=lambda seed: f"{kind_of(seed).__name__}-{seed}")

@@ -65,6 +65,8 @@ def divergence(model: Ground, order: int) -> float | None:
                 for expr in (model.target, model.condition & ~law.outside(own), size, model.log_weight)
             )
             rising = _rising([*parts, np.log(distances)], blur, model.log_weight is not ZERO)
+            if variable not in weighed:  # A proper law may fall very slowly, but only a growing target can diverge.
+                rising &= ~(np.abs(target[:, -1]) < 2 * np.abs(target[:, 0]))
             signs.update(np.sign(target[rising & usable[rows] & (possible == 1).all(1), 0]).tolist())
     signs &= {-1.0, 1.0}
     return None if not signs else math.nan if len(signs) > 1 else math.inf * signs.pop()
