@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import pytest
 
 import bayesrun
@@ -49,3 +51,16 @@ def test_a_moment_that_owes_nothing_to_far_regions_is_given():
 def test_a_likelihood_that_levels_off_under_a_flat_prior_is_improper_however_well_the_chains_settle():
     with pytest.raises(bayesrun.BayesError, match="improper"):
         bayesrun.loads(COUNTS + "Flat(lower = 0)").query("E(m)", method="nuts")
+
+
+@pytest.mark.parametrize(
+    ("family", "query", "truth"),
+    [("StudentT(2.6, 0, scale = 1)", "SD(x)", (2.6 / 0.6) ** 0.5), ("Pareto(1.4, scale = 1)", "E(x)", 3.5)],
+)
+def test_errors_cover_a_moment_whose_terms_have_no_variance(family, query, truth):
+    model, misses = bayesrun.loads(f"node x ~ {family}"), []
+    for seed in range(40):
+        with suppress(bayesrun.WithheldError):
+            answer = model.query(query, method="forward", seed=seed)
+            misses.append(abs(answer.value - truth) > 2 * answer.mcse)
+    assert len(misses) > 30 and sum(misses) <= 4

@@ -253,15 +253,25 @@ class _Block:
             return ()
         if order not in self._shapes:
             light = self.draws.problem is not None and light_mixture(self.draws.problem, self.quantities)
-            self._shapes[order] = np.zeros(self.size) if light else self._tail_shapes(order, limit)
+            self._shapes[order] = np.zeros((self.size, 2)) if light else self._tail_shapes(order, limit)
             self._lacking[order] = self.draws.lacking(self.quantities, order)
         if self._lacking[order][position]:
             reason = f"the {name} may not exist, since the model allows extreme values that no draws reach"
-        elif self._shapes[order][position] < limit:
+        elif self._shapes[order][position, 1] < limit:
             return ()
         else:
             reason = f"the draws have so heavy a tail that the {name} may not exist"
         return self.doubted(reason)
+
+    def widening(self, order: int, position: int) -> float:
+        """Terms whose Pareto shape k is over 1/2 have no variance, and their spread understates the mean's error.
+
+        The tail beyond the largest draw holds about k / (1 - k) times that draw's share.
+        """
+        low, high = self._shapes[order][position] if order in self._shapes else (-math.inf, 0)
+        # A tail that was spared its fit has a far looser bound.
+        shape = min(order * high * (1 if low > -math.inf else 0.75), 0.9)
+        return shape / (1 - shape) if shape > 0.5 else 1.0
 
     def doubted(self, reason: str) -> tuple[str, ...]:
         if self.draws.settings.unchecked:
@@ -269,7 +279,7 @@ class _Block:
         raise HeavyTailError(reason, hint="ask for `quantile` or `interval`, which always exist")
 
     def _tail_shapes(self, order: int, limit: float) -> Floats:
-        """A high estimate of each quantity's Pareto shape, with draws added while they might clear it."""
+        """A low and a high estimate of each quantity's Pareto shape, with draws added while they might clear it."""
         bounds, unclear = np.zeros((self.size, 2)), np.ones(self.size, bool)
         while True:
             sample, _ = self.draws.trusted(self.quantities)
@@ -277,7 +287,7 @@ class _Block:
             low, high = bounds.T
             unclear = (high >= limit) & (low < 2 * limit)
             if not unclear.any() or sample.size >= _TAIL_PATIENCE[sample.markov] or not self.draws.grow_if_able():
-                return np.asarray(high)
+                return bounds
 
 
 class Sampled(Marginal):
@@ -307,7 +317,9 @@ class Sampled(Marginal):
             found = found._replace(mcse=float(width * self._column().size ** (-1 / order)))
         elif order * found.mcse > found.value / 2 > 0 and not self.discrete and self._column().flat.min() > 0:
             warnings += self._block.doubted(f"a few draws make up nearly all of the {_MOMENTS[order][0]}")
-        return found._replace(notes=found.notes + warnings)
+        return found._replace(
+            mcse=found.mcse * self._block.widening(order, self._position), notes=found.notes + warnings
+        )
 
     def mean(self) -> Estimate:
         return self._moment(1, Sample.mean)
