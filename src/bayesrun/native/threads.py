@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache as once
 from functools import partial
+from itertools import chain, islice
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -96,13 +97,14 @@ def in_order(
         return jobs.popleft().result
 
     try:
-        for task in tasks:
+        first = list(islice(tasks := iter(tasks), max(budget.threads, 1)))
+        for _ in first:  # all before any has work, or each would wait for the one before to let go of the interpreter
+            workers.append(threading.Thread(target=work, daemon=True))
+            workers[-1].start()
+        for task in chain(first, tasks):
             stop[0] |= budget.expired
             jobs.append(_Job(task))
             waiting.put(jobs[-1])
-            if len(workers) < max(budget.threads, 1):
-                workers.append(threading.Thread(target=work, daemon=True))
-                workers[-1].start()
             if len(jobs) > ahead:
                 yield oldest()
         while jobs:

@@ -147,7 +147,8 @@ class Chains:
     def _begin(self, positions: Floats, scales: Floats) -> None:
         """Warm up afresh, and make a few draws."""
         seed = (self.settings.seed << 8) + len(self._samplers)
-        self._sampler = Sampler(self.space.density, positions, seed, self.settings.budget, scales, self.space.spikes)
+        space, pace = self.space, 1e-7 * self.space.cost  # some dozens of gradients, at a nanosecond an operation
+        self._sampler = Sampler(space.density, positions, seed, self.settings.budget, scales, space.spikes, pace)
         self._samplers.append(self._sampler)
         self._sampler.warm_up()
         if self._acceptance:

@@ -22,7 +22,7 @@ _MOST_REPEATS = 30
 _WINDOW, _LONGEST_WINDOW = 40, 160
 _EASY_STEPS = 7  # times the fourth root of the dimension: below that, a better metric has little to gain
 _CURVED = 1.7  # a posterior this much wider than its metric is far from normal
-_BRIEF = 1e-3  # seconds of work that are not worth handing to other threads
+_BRIEF = 2e-3  # seconds of work that are not worth handing to other threads
 _FEW, _MANY = 12, 100  # dimensions: leaps may help up to the first, and short trajectories from the second
 _ALIKE = 0.15  # a correlation between successive draws that is more than chance
 _FINEST = 16  # parts in every step of a few trajectories, once a funnel has been met
@@ -72,6 +72,7 @@ class Sampler:
         budget: Budget,
         scales: Floats | None = None,
         hops: Ints | None = None,
+        pace: float = math.inf,
     ) -> None:
         self._hops = np.empty(0, np.int64) if hops is None else hops
         chains, size = len(starts), target.dimension
@@ -82,7 +83,7 @@ class Sampler:
         self._target, self._budget, self._manner = target, budget, Manner(0.0)
         self.positions = np.array(starts, dtype=float)
         self._random = [stream(seed, chain) for chain in range(chains)]
-        self._pace = math.inf  # seconds for a draw of every chain: it decides where work is done, and nothing else
+        self._pace = pace  # seconds for a draw of every chain: it decides where work is done, and nothing else
 
     def warm_up(self) -> None:
         """Find the bulk of the posterior, a metric and a step: in 120 draws a chain, or more where that is hard."""
