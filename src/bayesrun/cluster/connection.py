@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import threading
 import warnings
@@ -52,6 +53,7 @@ def _local(count: int) -> str:
 def _client(address: str, seconds: float) -> Any:
     from distributed import Client
 
+    gc.collect()  # Dask deadlocks if a dead client is collected while another one starts.
     try:
         with warnings.catch_warnings(action="ignore"):  # of versions that differ, which the tasks check
             return Client(address, timeout=seconds, set_as_default=False)  # type: ignore[no-untyped-call]
