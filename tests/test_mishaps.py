@@ -68,19 +68,21 @@ def test_ctrl_c_while_writing_leaves_the_earlier_file(tmp_path, options):
     assert (done.returncode, done.stderr, contents(tmp_path)) == (130, "interrupted\n", {options[-1]: b"before"})
 
 
-@pytest.mark.parametrize("stage", ["syntax/reader", "numba/core/compiler.py", "sampling/nuts", "rows.py", "learning/"])
+@pytest.mark.parametrize(
+    "stage", ["syntax/reader", "numba/core/compiler.py", "sampling/nuts", "queries/rows/", "learning/"]
+)
 def test_ctrl_c_ends_long_work(tmp_path, stage):
     cells = np.random.default_rng(0).choice(["a", "b", "c", ""], (3000, 30))
     lines = [",".join(f"c{at}" for at in range(30)), *map(",".join, cells)]
-    (tmp_path / "d.csv").write_text("A\n" + "1\n" * 30_000_000 if stage == "rows.py" else "\n".join(lines))
+    (tmp_path / "d.csv").write_text("A\n" + "1\n" * 30_000_000 if stage == "queries/rows/" else "\n".join(lines))
     (tmp_path / "out.csv").write_text("before")
     text = {
         "syntax/reader": "let a = 1\n" * 1_000_000,
-        "rows.py": 'data d = "d.csv"; node A, B: bool ~ Bernoulli(0.5); query P(B) given each d',
+        "queries/rows/": 'data d = "d.csv"; node A, B: bool ~ Bernoulli(0.5); query P(B) given each d',
         "learning/": 'data d = "d.csv"; learn nodes, edges, tables from d with restarts = 10000',
     }.get(stage, SAMPLED)
     cache = {"BAYESRUN_CACHE": str(tmp_path / "cache")} if "numba" in stage else {}
-    output = ["--output", "out.csv"] * (stage == "rows.py")
+    output = ["--output", "out.csv"] * (stage == "queries/rows/")
     done = process(stage, "-", *output, cwd=tmp_path, input=text, before=INTERRUPT_INSIDE, env=os.environ | cache)
     assert (done.returncode, done.stdout, done.stderr) == (130, "", "interrupted\n")
     assert [path.read_text() for path in tmp_path.glob("*out.csv")] == ["before"]

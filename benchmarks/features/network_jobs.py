@@ -47,7 +47,7 @@ def asking(name, size, query):
 asking("all marginals", 300, "posterior()")
 asking("most probable explanation", 300, "mpe()")
 asking("marginal map", 300, "map(N1, N{middle}, N{last})")
-asking("intervention", 300, "P(N{last} | do(N{middle} = low), soft(N2, [0.2, 0.5, 0.9]))")
+asking("intervention", 300, "P(N{last} | do(N5 = low), soft(N2, [0.2, 0.5, 0.9]))")
 asking("likelihood weighting", 100, "posterior() with method = likelihood_weighting")
 asking("adaptive importance", 100, "P(N{middle}) with method = importance")
 asking("network Gibbs", 100, "P(N{middle}) with method = gibbs")
