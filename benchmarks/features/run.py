@@ -9,6 +9,7 @@ command's start-up would hide it. Peers are in the other scripts.
 """
 
 import argparse
+import gc
 import multiprocessing
 import os
 import subprocess
@@ -64,6 +65,7 @@ def run_command(model: Path, options: list[str], processor: bool) -> tuple[float
 
 def run_python(job: Job, model: Path, processor: bool) -> float:
     clock = time.process_time if processor else time.perf_counter
+    gc.collect()  # what earlier jobs left
     start = clock()
     job.call(bayesrun.load(model), model.parent)
     return clock() - start
