@@ -89,9 +89,6 @@ def _parser() -> _Parser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    if arguments is None:  # The process is ours, and searching a large model for cycles would double its time.
-        gc.set_threshold(50_000, 20, 100)
-        atexit.register(gc.freeze)
     try:
         with interruptible():
             try:
@@ -119,6 +116,10 @@ def _command(arguments: Sequence[str] | None) -> int:
         parser.error("--compare cannot go with --query, --output, --save or --draws")
     if options.report and (options.check or options.plan):
         parser.error("--report cannot go with --check or --plan, which give no answers")
+    if arguments is None:  # The process is ours, and searching a large model for cycles would double its time.
+        gc.set_threshold(50_000, 20, 100)
+        if not (options.cluster or options.report or options.draws):  # whose libraries need the last collection
+            atexit.register(gc.freeze)
     # Work is spread by our own threads, and starting BLAS's takes longer than most runs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from bayesrun.output.report import JsonReport, TextReport
