@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from bayesrun.algebra.build import ZERO
 from bayesrun.algebra.graph import Array, Expr, Variable
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.trace import Trace
@@ -165,7 +166,9 @@ class Context(NamedTuple):
             from bayesrun.queries.error_bars import over_tables
 
             return question(over_tables(self, targets), targets)
-        return self.planner.ask(self.whole(), list(map(self.filled, targets)), question, self.settings, self.trace)
+        # An empty array depends on nothing, so no backend need expect one.
+        targets = [self.filled(target) if all(target.shape) else Array(ZERO, target.dims) for target in targets]
+        return self.planner.ask(self.whole(), targets, question, self.settings, self.trace)
 
     def on_network(self, question: Callable[[NetworkPosterior], T]) -> T | None:
         """The answer if the whole model is a network, which needs no expressions to be built."""
