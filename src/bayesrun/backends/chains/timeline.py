@@ -68,9 +68,7 @@ class Timeline:
             return stages, self.field(ROWS)[stages.patterns]
 
         repeats = None if clock else Repeats.of(links, numbering)
-        stages = (repeats and repeats.stages(arrange)) or self._arrange(
-            links, laws, numbering, clock, batch, widest, apart
-        )
+        stages = (repeats and repeats.stages(arrange)) or arrange(links)[0]
         self.order, self.patterns, self.parts, self.seen, self.places = stages
 
     def _arrange(
