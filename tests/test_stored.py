@@ -7,7 +7,8 @@ import pytest
 
 import bayesrun
 
-FIRST = Path(__file__).parent / "stored" / "0.1.0"
+STORED = Path(__file__).parent / "stored"
+FIRST = STORED / "0.1.0"
 
 
 def unpickled(name):
@@ -52,3 +53,22 @@ def test_a_pickled_policy_keeps_its_rules_and_what_each_option_is_worth():
     policy = unpickled("policy")
     assert policy.value == {"Coat": [{"given": {}, "choose": "true"}]}
     assert "7.7" in policy._repr_html_()
+
+
+def roughly(value):
+    if isinstance(value, dict):
+        return {key: roughly(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(roughly, value))
+    return pytest.approx(value, rel=1e-5) if isinstance(value, float) else value
+
+
+@pytest.mark.parametrize("path", sorted((STORED / "0.2.0").glob("*.pickle")), ids=lambda path: path.stem)
+def test_a_pickled_run_keeps_its_answers_and_its_model_gives_them_again(path):
+    model, answers, values = pickle.loads(path.read_bytes())
+    assert [answer.value for answer in answers] == values
+    assert all(answer.query in repr(answer) and answer._repr_html_() for answer in answers)
+    for old, new in zip(answers, model.run(), strict=True):
+        assert new.query == old.query
+        if old.exact and not old.query.startswith("sample"):
+            assert new.value == roughly(old.value)
