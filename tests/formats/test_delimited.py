@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayesrun.errors import DataError
+from bayesrun.formats.disk import atomic_write
 from bayesrun.formats.files import read_data
 from bayesrun.formats.tables import delimited, table
 
@@ -138,8 +139,15 @@ def test_a_late_cell_means_the_same_in_a_large_file(tmp_path, monkeypatch, late,
     (tmp_path / "d.csv").write_text("".join(["x;y\n", *(f"a;{at % distinct}\n" for at in range(1200)), f"a;{late}\n"]))
     small = meaning()
     monkeypatch.setattr(delimited, "_HEAD", 4096)
-    # Among many distinct whole numbers, a late leading zero is only padding.
-    assert meaning() == ([*range(1200), 1] if (late, distinct) == ("01", 1200) else small)
+    assert meaning() == small
+
+
+@pytest.mark.parametrize("name", ["d.csv", "d.csv.gz"])
+def test_a_total_is_found_at_the_end_of_a_large_file(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(delimited, "_HEAD", 4096)
+    with atomic_write(tmp_path / name) as file:
+        file.write(("site,y\n" + "a,2\n" * 50_000 + "Total,100000\n").encode())
+    assert values(read_data(tmp_path / name), "y") == [2] * 50_000
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,11 @@ def is_numeral(text: str) -> bool:
     return read_number(text, ".") is not None or read_number(text, ",") is not None
 
 
+def is_padded(text: str) -> bool:
+    """Whether this is a whole number with a leading zero, as a code may be."""
+    return text.startswith("0") and len(text) > 1 and text.isdigit()
+
+
 def proven_mark(texts: Iterable[str]) -> Mark | None:
     """The decimal mark, if some of `texts` can be read only with it and none only with the other."""
     readable = {
@@ -87,7 +92,7 @@ def interpret(distinct: Sequence[str], codes: NDArray[Any], place: Place, file_m
                 doubt = f"{cell(text for text in present if text not in usual)} is not {what}"
     elif long := [text for text, number in numbers.items() if isinstance(number, int) and _is_rounded(number)]:
         doubt = f"{cell(long)} has too many digits to be held as a number"
-    elif not (padded := [text for text in present if text[0] == "0" and len(text) > 1 and text.isdigit()]):
+    elif not (padded := list(filter(is_padded, present))):
         return Cells(spread(numbers))
     elif len(set(numbers.values())) == len(numbers):
         return Cells(spread(numbers), spellings=tuple(sorted(numbers, key=numbers.__getitem__)))

@@ -7,9 +7,10 @@ import csv
 import io
 import re
 import zlib
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache, cached_property, partial
 from itertools import islice, product
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from bayesrun.errors import DataError
-from bayesrun.formats.cells import LARGEST_EXACT, MISSING_AMONG_NUMBERS, clean
+from bayesrun.formats.cells import MISSING_AMONG_NUMBERS, Mark, clean, is_padded
 from bayesrun.formats.disk import empty_file, extension, is_compressed, read_rest, reading
 from bayesrun.formats.tables.arrays import is_too_long, memory_reader, texts_to_arrow, to_numpy
 from bayesrun.formats.tables.footer import last_filled, may_hold_totals, without_totals
@@ -30,7 +31,7 @@ from bayesrun.model.expressions.labels import as_number
 
 _HEAD = 1 << 20  # A smaller file is read at once.
 _BLOCK = 1 << 20
-_COUNT = re.compile("0|[1-9][0-9]{0,8}")
+_TAIL = 1 << 16
 _ENCODED = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -49,7 +50,7 @@ def read_delimited(path: Path) -> Table:
     lazy = _DelimitedStore(path, layout, head, is_whole)
     store: Store = lazy
     notes: list[str] = []
-    if is_whole or may_hold_totals(_tail(path, layout.start)):
+    if is_whole or may_hold_totals(lazy.tail()):
         rows, notes = without_totals(lazy.whole(), layout.mark, path.name)
         store = Store(rows)
     if layout.title:
@@ -59,14 +60,6 @@ def read_delimited(path: Path) -> Table:
     table = Table(path.name, headings, store, layout.mark)
     table.notes, table.header = tuple(notes), layout.headings
     return table
-
-
-def _tail(path: Path, start: int) -> str:
-    if is_compressed(path):
-        return ""
-    with reading(path) as stream:
-        stream.seek(max(start, path.stat().st_size - (1 << 16)))
-        return stream.read().decode(errors="replace")
 
 
 def _has_cells(store: Store, position: int) -> bool:
@@ -98,20 +91,33 @@ class _DelimitedStore(FileStore):
             self._rows = pa.concat_tables(self.parts())
         return self._rows
 
-    def _require_room(self) -> None:
+    @cached_property
+    def _room_needed(self) -> float:
         """Judged from the start of the file, so that one that is too large is refused before it is read."""
+        stored = zlib.compress(self._head) if is_compressed(self.path) else self._head
+        return self._head.count(b"\n") * self.path.stat().st_size / len(stored) * len(self._names) / 2
+
+    def _require_room(self) -> None:
         if not self._is_whole:
-            stored = zlib.compress(self._head) if is_compressed(self.path) else self._head
-            rows = self._head.count(b"\n") * self.path.stat().st_size / len(stored)
             hint = "`given each` reads a table in parts; for anything else, raise the limit with --max-memory"
-            current_budget().require(rows * len(self._names) / 2, f"the whole of `{self._shown}`", hint=hint)
+            current_budget().require(self._room_needed, f"the whole of `{self._shown}`", hint=hint)
+
+    def tail(self) -> str:
+        """The last rows. A compressed file too large to be used whole is not unpacked for them."""
+        with reading(self.path) as stream:
+            if not is_compressed(self.path):
+                stream.seek(max(self._layout.start, self.path.stat().st_size - _TAIL))
+            elif 8 * self._room_needed > current_budget().memory:
+                return ""
+            return b"".join(deque(iter(partial(stream.read, _TAIL), b""), 2)).decode(errors="replace")
 
     def chunks(self, position: int) -> tuple[Any, Iterable[Any]]:
         column = self._typed_rows().column(position)
-        if column.type == _ENCODED and all(map(_holds_counts, column.chunks)):
-            return pa.float64(), (chunk.dictionary.cast(pa.float64()).take(chunk.indices) for chunk in column.chunks)
-        if column.type == _ENCODED and self._layout.mark in (None, ".") and self._types[position] == pa.float64():
-            column = _as_numbers(column)
+        if column.type != pa.float64() and _are_numbers(self._sample[position], self._layout.mark):
+            with suppress(pa.ArrowInvalid):
+                column = pa.chunked_array(
+                    [_as_numbers(part, self._layout.mark) for part in column.chunks], pa.float64()
+                )
         if column.type == pa.float64() and _may_be_rounded(column):
             column = self.given(position)
         return column.type, column.chunks
@@ -155,9 +161,14 @@ class _DelimitedStore(FileStore):
         return self._typed
 
     @cached_property
+    def _sample(self) -> list[Counter[str]]:
+        """For each column, the texts of its first cells."""
+        columns = list(zip(*islice(self._checked_rows(), 1000), strict=True)) or [()] * len(self._names)
+        return list(map(Counter, columns))
+
+    @cached_property
     def _types(self) -> list[Any]:
-        sample = list(zip(*islice(self._checked_rows(), 1000), strict=True)) or [()] * len(self._names)
-        return [_cheapest_type(column, self._layout) for column in sample]
+        return [_cheapest_type(column, self._layout.mark) for column in self._sample]
 
     def parts(self) -> Iterator[Any]:
         """Every cell as text. Empty rows are held back until it is known that they are not the last."""
@@ -219,32 +230,30 @@ class _DelimitedStore(FileStore):
                 text.close()
 
 
+@cache
 def _missing_spellings() -> list[str]:
     cases = (product(*zip(word, word.upper(), strict=True)) for word in MISSING_AMONG_NUMBERS)
     return sorted({"".join(letters) for spellings in cases for letters in spellings})
 
 
-def _cheapest_type(sample: Sequence[str], layout: Layout) -> Any:
-    """Plain numbers are converted as they are read, which fails on a later word. Text with few values is encoded.
+def _present(sample: Iterable[str]) -> list[str]:
+    return [text for text in map(str.strip, sample) if text.lower() not in MISSING_AMONG_NUMBERS]
 
-    So are whole numbers with few values, which may turn out to be codes, as `1` is beside a later `01`.
+
+def _are_numbers(sample: Iterable[str], mark: Mark | None) -> bool:
+    texts = _present(sample)
+    return bool(texts) and all(as_number(text.replace(mark or ".", ".")) is not None for text in texts)
+
+
+def _cheapest_type(sample: Counter[str], mark: Mark | None) -> Any:
+    """Measurements are converted as they are read, which fails on a later word. Text with few values is encoded.
+
+    Whole numbers are read as text, since they may turn out to be codes, as `1` is beside a later `01`.
     """
-    texts = {text.strip() for text in set(sample) if text.strip().lower() not in MISSING_AMONG_NUMBERS}
-
-    def is_plain(text: str) -> bool:
-        number = as_number(text.replace(layout.mark or ".", "."))
-        return isinstance(number, float) or (
-            str(number) == text and number is not None and abs(number) < LARGEST_EXACT / 1000
-        )
-
-    is_few = 10 * len(texts) <= len(sample)
-    if texts and all(map(is_plain, texts)) and not (is_few and all(map(str.isdigit, texts))):
+    texts = _present(sample)
+    if _are_numbers(texts, mark) and not all(map(str.isdigit, texts)) and not any(map(is_padded, texts)):
         return pa.float64()
-    return _ENCODED if is_few else pa.string()
-
-
-def _holds_counts(chunk: Any) -> bool:
-    return len(chunk.dictionary) < 1000 and all(map(_COUNT.fullmatch, chunk.dictionary.to_pylist()))
+    return _ENCODED if 10 * len(sample) <= sample.total() else pa.string()
 
 
 def _may_be_rounded(column: Any) -> bool:
@@ -253,13 +262,18 @@ def _may_be_rounded(column: Any) -> bool:
     return starts_whole and any(is_too_long(to_numpy(chunk, 0)) for chunk in column.chunks)
 
 
-def _as_numbers(column: Any) -> Any:
-    """A text column as numbers, if that is all that it holds."""
+def _as_numbers(texts: Any, mark: Mark | None) -> Any:
+    """Raises ArrowInvalid unless each text is missing, or is a number whatever the rest of its column holds."""
     import pyarrow.compute as compute
 
-    texts = compute.utf8_trim_whitespace(column.cast(pa.large_string()))
-    missing = compute.is_in(texts, texts_to_arrow(_missing_spellings()))
-    try:
-        return compute.if_else(missing, pa.nulls(len(texts), texts.type), texts).cast(pa.float64())
-    except pa.ArrowInvalid:
-        return column
+    if texts.type == _ENCODED:
+        return _as_numbers(texts.dictionary, mark).take(texts.indices)
+    if not compute.all(compute.ascii_is_decimal(texts)).as_py():
+        texts = compute.utf8_trim_whitespace(texts)
+        missing = compute.is_in(texts, texts_to_arrow(_missing_spellings()))
+        texts = compute.if_else(missing, pa.nulls(len(texts), texts.type), texts)
+        if mark not in (None, ".") and compute.any(compute.match_substring(texts, ".")).as_py():
+            raise pa.ArrowInvalid("a point may separate thousands")
+    if any(map(is_padded, texts.filter(compute.starts_with(texts, "0")).unique().to_pylist())):
+        raise pa.ArrowInvalid("a leading zero may tell codes apart")
+    return texts.cast(pa.float64())
