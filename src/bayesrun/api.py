@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bayesrun.errors import BayesError, listing, raise_all
 from bayesrun.evaluator import Evaluator
 from bayesrun.formats.files import FileLoader, read_declarations
 from bayesrun.limits import Budget, memory_size
-from bayesrun.model.conditions import NO_CONDITIONS
 from bayesrun.model.declarations import Declarations
 from bayesrun.model.inputs import DataValue
 from bayesrun.planner.situation import Situation
@@ -20,11 +18,7 @@ from bayesrun.posteriors.base import Settings
 from bayesrun.queries.answer import Answer, Answers
 from bayesrun.queries.evidence import conditions_from
 from bayesrun.queries.question import Context, Question
-from bayesrun.queries.statement import Query, names_used, with_options
-
-if TYPE_CHECKING:
-    from bayesrun.model.rebinding import Rebinding
-    from bayesrun.planner.planner import Planner
+from bayesrun.queries.statement import with_options
 
 
 class Model:
@@ -38,7 +32,6 @@ class Model:
         with budget.in_force():
             self._evaluator = Evaluator(declarations, data, budget)
         self._settings = Settings(budget=budget)
-        self._query = lru_cache(maxsize=2048)(self._lower)
 
     def __reduce__(self) -> tuple[Any, ...]:
         evaluator = self._evaluator
@@ -61,12 +54,6 @@ class Model:
     def notes(self) -> tuple[str, ...]:
         return tuple(self._evaluator.model.notes)
 
-    def _lower(self, text: str) -> Query:
-        from bayesrun.syntax.parser import parse_query
-
-        with self._settings.budget.in_force():
-            return self._evaluator.lower([parse_query(text, "<query>")])[0]
-
     def _with(self, options: dict[str, Any]) -> Settings:
         if not options:
             return self._settings
@@ -74,20 +61,13 @@ class Model:
         budget = _on_cluster(budget, options.pop("cluster", None))
         return with_options(Settings(unchecked=bool(options.pop("unchecked", False)), budget=budget), options)
 
-    def _answering(self, text: str) -> tuple[Model, Planner | None]:
-        """The model that lowers a query, and any planner that stands in for its own."""
-        return self, None
-
     def query(self, text: str, given: Mapping[str, Any] | None = None, **options: Any) -> Answer:
         """Answer one query. `given` maps variables to their states or values; None and NaN are not observed."""
-        owner, planner = self._answering(text)
-        conditions = conditions_from(owner._evaluator.model, given) if given is not None else NO_CONDITIONS
-        return owner._evaluator.answer_one_of_many(owner._query(text), self._with(options), conditions, planner)
+        return self._evaluator.ask(text, self._with(options), given)
 
     def run(self, **options: Any) -> Answers:
         """Answer the model's own queries."""
-        settings = self._with(options)
-        return Answers([self._evaluator.answer(query, settings) for query in self._evaluator.queries], self.notes)
+        return self._evaluator.run(self._with(options))
 
     def attempts(self, **options: Any) -> Iterator[Answer | BayesError]:
         """As `run`, but a query that fails gives its fault in place of an answer, and the rest go on."""
@@ -119,7 +99,7 @@ class Model:
         from bayesrun.queries.rows.each import EachRow
         from bayesrun.queries.rows.sinks import file_sink, list_sink
 
-        evaluator, query, parts = self._evaluator, self._query(text), list[Mapping[str, Any]]()
+        evaluator, query, parts = self._evaluator, self._evaluator.query(text), list[Mapping[str, Any]]()
         sink = list_sink(parts) if output is None else file_sink(output)
         each = EachRow(evaluator.model, query.question, query.again, as_table(rows, "rows"))
         conditions = conditions_from(evaluator.model, {} if given is None else given)
@@ -136,15 +116,11 @@ class Model:
     def with_data(self, **data: Any) -> Model:
         """The same model with some of its `data` replaced.
 
-        New values for what is only observed, in the same shape and with the same gaps, need no new plan.
+        New values for what is only observed seldom need a new plan.
         """
-        return self._with_data(_converted(data), self._evaluator.rebinding)
-
-    def _with_data(self, data: Mapping[str, DataValue], before: Rebinding) -> Model:
-        if (rebinding := before.with_data(data)) is not None:
-            return _Rebound(self, rebinding)
-        evaluator = self._evaluator
-        return Model(evaluator.declarations, {**evaluator.data, **before.data, **data}, evaluator.budget)  # type: ignore[dict-item]
+        other = object.__new__(Model)
+        other._evaluator, other._settings = self._evaluator.with_data(_converted(data)), self._settings
+        return other
 
     def draws(self, **options: Any) -> Any:
         """Draws from the posterior, as an xarray DataTree that ArviZ opens."""
@@ -187,46 +163,6 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the network in the format that the extension names."""
         self._evaluator.save(path)
-
-
-class _Rebound(Model):
-    """Borrows the queries and plans of its `origin`, and is built from its declarations only for anything else."""
-
-    def __init__(self, origin: Model, rebinding: Rebinding) -> None:
-        self._origin, self._rebinding, self._settings = origin, rebinding, origin._settings
-        self._planner = origin._evaluator.planner.rebound(rebinding)
-
-    @cached_property
-    def _built(self) -> Model:
-        evaluator = self._origin._evaluator
-        return Model(evaluator.declarations, {**evaluator.data, **self._rebinding.data}, evaluator.budget)  # type: ignore[dict-item]
-
-    _evaluator = property(lambda self: self._built._evaluator)
-    _query = property(lambda self: self._built._query)
-
-    def _answering(self, text: str) -> tuple[Model, Planner | None]:
-        return (self._origin, self._planner) if self._may_borrow(_names_used(text)) else (self._built, None)
-
-    def _may_borrow(self, names: frozenset[str] | None) -> bool:
-        return names is not None and names.isdisjoint(self._rebinding.data)
-
-    def run(self, **options: Any) -> Answers:
-        evaluator = self._origin._evaluator
-        if not all(map(self._may_borrow, map(names_used, evaluator.declarations.queries))):
-            return self._built.run(**options)
-        settings = self._with(options)
-        answers = [evaluator.answer(query, settings, planner=self._planner) for query in evaluator.queries]
-        return Answers(answers, self._origin.notes)
-
-    def with_data(self, **data: Any) -> Model:
-        return self._origin._with_data(_converted(data), self._rebinding)
-
-
-@lru_cache(maxsize=2048)
-def _names_used(text: str) -> frozenset[str] | None:
-    from bayesrun.syntax.parser import parse_query
-
-    return names_used(parse_query(text, "<query>"))
 
 
 def _converted(data: Mapping[str, Any] | None) -> dict[str, DataValue]:

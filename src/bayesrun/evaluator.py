@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from functools import cache, cached_property, partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +21,8 @@ from bayesrun.model.statements.build import build
 from bayesrun.planner.planner import Planner, planner_for
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import Settings
-from bayesrun.queries.answer import Answer
+from bayesrun.queries.answer import Answer, Answers
+from bayesrun.queries.evidence import conditions_from
 from bayesrun.queries.question import Context, Question, Result
 from bayesrun.queries.rows.sinks import Sink
 from bayesrun.queries.scope import Meaning, QueryScope, Shared, is_random
@@ -29,8 +30,8 @@ from bayesrun.queries.statement import Query, lower_query
 from bayesrun.syntax import nodes as ast
 
 if TYPE_CHECKING:
-    from bayesrun.model.rebinding import Rebinding
     from bayesrun.native.tiering import Tiering
+    from bayesrun.rebound import Lender
 
 _EVERYTHING = Span(Source("<query>", "posterior()"), 0, 11)
 
@@ -77,10 +78,24 @@ class Evaluator:
         )
 
     @cached_property
-    def rebinding(self) -> Rebinding:
-        from bayesrun.model.rebinding import Rebinding
+    def query(self) -> Callable[[str], Query]:
+        """Lowers the text of a query, or recalls it."""
+        from bayesrun.syntax.parser import parse_query
 
-        return Rebinding.of(self.model)
+        def lower(text: str) -> Query:
+            with self.budget.in_force():
+                return self.lower([parse_query(text, "<query>")])[0]
+
+        return lru_cache(maxsize=2048)(lower)
+
+    @cached_property
+    def _lender(self) -> Lender:
+        from bayesrun.rebound import Lender
+
+        return Lender(self)
+
+    def with_data(self, data: Mapping[str, DataValue]) -> Evaluator:
+        return self._lender.with_data(data)
 
     def lower(self, nodes: Sequence[ast.Query]) -> list[Query]:
         """Each may use the names of those before it. All their faults are raised together."""
@@ -144,11 +159,15 @@ class Evaluator:
             raise
         return Answer(query.node, result, trace, (query, context))
 
-    def answer_one_of_many(
-        self, query: Query, settings: Settings, given: Conditions, planner: Planner | None = None
+    def run(self, settings: Settings, planner: Planner | None = None) -> Answers:
+        return Answers([self.answer(query, settings, planner=planner) for query in self.queries], self.model.notes)
+
+    def ask(
+        self, text: str, settings: Settings, given: Mapping[str, Any] | None, planner: Planner | None = None
     ) -> Answer:
         """For a program, which having asked once is likely to ask again: a network's kernels are then worth loading."""
-        answer = self.answer(query, settings, given, planner=planner)
+        conditions = NO_CONDITIONS if given is None else conditions_from(self.model, given)
+        answer = self.answer(self.query(text), settings, conditions, planner=planner)
         if answer.method in ("elimination", "junction_tree"):
             _tiering().anticipate(0.1)
         return answer
