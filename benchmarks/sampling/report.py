@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from job import Outcome, Run
 
-from bayesrun.posteriors.diagnostics import checks
+from bayesrun.posteriors.sampled.diagnostics import checks
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):
     import arviz

@@ -7,7 +7,7 @@ from scipy import stats
 
 import bayesrun
 from bayesrun.distributions.estimators import Sample, unbiased
-from bayesrun.posteriors.pareto import smoothed
+from bayesrun.posteriors.sampled.pareto import smoothed
 
 Y = np.array([2.1, 3.4, 1.2, 5.6, 2.8, 4.0, 3.1, 0.9, 14.0])
 

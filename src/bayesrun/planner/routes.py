@@ -134,7 +134,7 @@ class Routes:
             elif is_network(self.problem):
                 if is_long_chain(self.problem):
                     with suppress(Declined):
-                        self._posterior("chain", "", None)
+                        self._posterior("chain", "", None).log_evidence()
                         return
                 Routes(self.problem, self.settings._replace(method="elimination"))._network(None).log_evidence()
             else:
@@ -272,8 +272,8 @@ class Routes:
 
     def _sample(self) -> Posterior:
         from bayesrun.backends.sampling.run import sample
-        from bayesrun.posteriors.draws import Draws
-        from bayesrun.posteriors.lacking import require_proper
+        from bayesrun.posteriors.sampled.draws import Draws
+        from bayesrun.posteriors.sampled.lacking import require_proper
 
         posterior = sample(self._rewrites.prepared, self.settings)
         if isinstance(posterior, Draws):

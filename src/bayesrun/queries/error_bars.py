@@ -18,7 +18,7 @@ from bayesrun.model.laws import Law
 from bayesrun.model.model import Model
 from bayesrun.planner.planner import planner_for
 from bayesrun.posteriors.base import EXACT
-from bayesrun.posteriors.draws import Batch, Draws
+from bayesrun.posteriors.sampled.draws import Batch, Draws
 from bayesrun.queries.question import Answered, Context, Uncertain, numbers_of
 
 _DRAWS, _CHAINS, _MOST_DRAWS = 2000, 2, 64_000

@@ -8,7 +8,7 @@ from scipy import special
 from bayesrun.backends.sampling.nuts.sampler import Sampler
 from bayesrun.backends.sampling.nuts.trajectory import OUTSIDE, advance
 from bayesrun.limits import Budget
-from bayesrun.posteriors import diagnostics
+from bayesrun.posteriors.sampled import diagnostics
 
 compiled = numba.cfunc("float64(CPointer(float64), CPointer(float64), CPointer(float64))", error_model="numpy")
 

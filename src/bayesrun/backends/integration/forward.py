@@ -13,7 +13,7 @@ from bayesrun.backends.integration.ancestral import extend
 from bayesrun.errors import Declined
 from bayesrun.model.laws import Problem
 from bayesrun.posteriors.base import Estimate, Settings
-from bayesrun.posteriors.draws import Batch, Draws
+from bayesrun.posteriors.sampled.draws import Batch, Draws
 
 _USUAL_DRAWS, _FEWEST_DRAWS, _MOST_DRAWS = 40_000, 1000, 2_000_000
 _NUMBERS_AT_ONCE = 20_000_000

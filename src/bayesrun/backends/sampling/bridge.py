@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesrun.algebra.emission.density import Density
 from bayesrun.algebra.operations import Floats
-from bayesrun.posteriors.diagnostics import ess_mean
+from bayesrun.posteriors.sampled.diagnostics import ess_mean
 
 
 def bridge(density: Density, positions: Floats, heights: Floats, rng: np.random.Generator) -> tuple[float, float]:

@@ -11,8 +11,8 @@ from bayesrun.backends.sampling.space.space import Space
 from bayesrun.backends.sampling.summation.thresholds import compared
 from bayesrun.distributions.mixtures import Mixture
 from bayesrun.errors import WithheldError, listing
-from bayesrun.posteriors import diagnostics
-from bayesrun.posteriors.sample import MOST_RHAT
+from bayesrun.posteriors.sampled import diagnostics
+from bayesrun.posteriors.sampled.sample import MOST_RHAT
 
 _UNCHECKED = "; --unchecked prints the answer anyway"
 

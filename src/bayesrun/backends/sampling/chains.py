@@ -12,9 +12,9 @@ from bayesrun.backends.sampling.preparation import generator, spaces
 from bayesrun.backends.sampling.search.guesses import usable
 from bayesrun.backends.sampling.search.starts import CHAINS, DROPPED, NEGLIGIBLE, Start, find_start
 from bayesrun.backends.sampling.space.blocks import Block, can_whiten
-from bayesrun.posteriors import diagnostics
 from bayesrun.posteriors.base import Settings
-from bayesrun.posteriors.sample import LEAST_EFFECTIVE, MOST_RHAT
+from bayesrun.posteriors.sampled import diagnostics
+from bayesrun.posteriors.sampled.sample import LEAST_EFFECTIVE, MOST_RHAT
 
 _ACCEPTANCES = (0.95, 0.98, 0.995, 0.999)
 _PILOT, _SETTLING = 100, 20

@@ -19,7 +19,7 @@ from bayesrun.backends.sampling.search.starts import CHAINS
 from bayesrun.errors import BayesError
 from bayesrun.formats.disk import atomic_path
 from bayesrun.posteriors.base import Posterior, Settings
-from bayesrun.posteriors.draws import Draws
+from bayesrun.posteriors.sampled.draws import Draws
 
 Quantities = Mapping[str, tuple[Array, Sequence[Sequence[Any]]]]
 _KINDS = {"diverging": bool, "n_steps": int, "tree_depth": int, "leaps": int, "parts": int}

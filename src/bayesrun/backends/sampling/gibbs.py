@@ -23,8 +23,8 @@ from bayesrun.errors import Declined, WithheldError
 from bayesrun.model.laws import Law, Problem
 from bayesrun.native.threads import serial_blas
 from bayesrun.posteriors.base import Settings
-from bayesrun.posteriors.diagnostics import checks
-from bayesrun.posteriors.draws import Batch, Draws
+from bayesrun.posteriors.sampled.diagnostics import checks
+from bayesrun.posteriors.sampled.draws import Batch, Draws
 
 _CHAINS = 4
 _WARM_UP, _FIRST_SWEEPS, _MOST_SWEEPS = 300, 1000, 32_000

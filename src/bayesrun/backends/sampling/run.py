@@ -20,7 +20,7 @@ from bayesrun.backends.sampling.summation.thresholds import by_intervals
 from bayesrun.errors import InferenceError, listing
 from bayesrun.model.laws import Law, Problem
 from bayesrun.posteriors.base import Estimate, Posterior, Settings
-from bayesrun.posteriors.draws import Batch, Draws
+from bayesrun.posteriors.sampled.draws import Batch, Draws
 
 _USUAL_DRAWS, _MOST_DRAWS = 4000, 1 << 20
 

@@ -23,7 +23,7 @@ from bayesrun.output.pictures.diagram import timely
 from bayesrun.output.pictures.inquiry import looking, reason, with_options_of
 from bayesrun.output.pictures.style import Picture
 from bayesrun.posteriors.base import Posterior
-from bayesrun.posteriors.draws import Draws
+from bayesrun.posteriors.sampled.draws import Draws
 from bayesrun.queries.answer import Answer
 from bayesrun.queries.question import Context
 

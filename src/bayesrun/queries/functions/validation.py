@@ -25,9 +25,9 @@ from bayesrun.model.repeats import distinct_rows
 from bayesrun.planner.planner import planner_for
 from bayesrun.planner.routes import is_long_chain, is_network
 from bayesrun.posteriors.base import Estimate, Posterior, combine
-from bayesrun.posteriors.diagnostics import mcse_mean
-from bayesrun.posteriors.draws import Draws
-from bayesrun.posteriors.pareto import smoothed
+from bayesrun.posteriors.sampled.diagnostics import mcse_mean
+from bayesrun.posteriors.sampled.draws import Draws
+from bayesrun.posteriors.sampled.pareto import smoothed
 from bayesrun.queries.question import Context, Question, Result, plain
 from bayesrun.queries.scope import QueryScope
 from bayesrun.syntax import nodes as ast

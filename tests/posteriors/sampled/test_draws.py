@@ -9,7 +9,7 @@ from bayesrun.algebra.graph import Array, Axis
 from bayesrun.errors import InferenceError, WithheldError
 from bayesrun.model.variables import RandomVariable, Range
 from bayesrun.posteriors.base import Settings
-from bayesrun.posteriors.draws import Batch, Draws, HeavyTailError
+from bayesrun.posteriors.sampled.draws import Batch, Draws, HeavyTailError
 
 approx = pytest.approx
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesrun.algebra.operations import Floats
-from bayesrun.posteriors import diagnostics
-from bayesrun.posteriors.pareto import shape_bounds
+from bayesrun.posteriors.sampled import diagnostics
+from bayesrun.posteriors.sampled.pareto import shape_bounds
 
 MOST_RHAT, LEAST_EFFECTIVE = 1.01, 400
 # Importance weights with a heavier tail than this give no usable average: Vehtari and others (2024).

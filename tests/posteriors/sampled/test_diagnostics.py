@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 from bayesrun.native.kernels import Kernel
-from bayesrun.posteriors import diagnostics
+from bayesrun.posteriors.sampled import diagnostics
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")

@@ -20,10 +20,10 @@ from bayesrun.model.laws import Problem
 from bayesrun.model.ranges import range_of, varies_continuously
 from bayesrun.posteriors.base import Estimate, Marginal, Posterior, Settings, combine, reusing
 from bayesrun.posteriors.exact import smallest_set
-from bayesrun.posteriors.lacking import lacking
-from bayesrun.posteriors.sample import Doubt, Sample
-from bayesrun.posteriors.smoothing import Smoothed
-from bayesrun.posteriors.spiky import light_mixture
+from bayesrun.posteriors.sampled.lacking import lacking
+from bayesrun.posteriors.sampled.sample import Doubt, Sample
+from bayesrun.posteriors.sampled.smoothing import Smoothed
+from bayesrun.posteriors.sampled.spiky import light_mixture
 
 # The standard error that a probability is run down to.
 MOST_ERROR = 0.005

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesrun.native.kernels import Floats
-from bayesrun.posteriors.mixing import SERIES, UNFINISHED, effective_sizes, rank
+from bayesrun.posteriors.sampled.mixing import SERIES, UNFINISHED, effective_sizes, rank
 
 Array = np.ndarray[Any, Any]
 _NUMBERS_AT_ONCE = 1 << 16

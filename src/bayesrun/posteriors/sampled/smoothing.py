@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesrun.algebra.operations import Floats
 from bayesrun.posteriors.exact import highest
-from bayesrun.posteriors.sample import Sample
+from bayesrun.posteriors.sampled.sample import Sample
 
 _PARTS = 8
 

@@ -20,7 +20,7 @@ from bayesrun.errors import InferenceError
 from bayesrun.model.growth import is_wild
 from bayesrun.model.laws import Law, Problem
 from bayesrun.model.ranges import range_of, range_of_support
-from bayesrun.posteriors.probing import is_movable, mass_far_away
+from bayesrun.posteriors.sampled.probing import is_movable, mass_far_away
 
 _ROWS_THAT_PIN = 5
 _UNBOUNDED = ("add", "sub", "mul", "div", "neg", "sum", "sqrt")

@@ -1,0 +1,1 @@
+"""Posteriors known through Monte Carlo draws, and how far those can be trusted."""
