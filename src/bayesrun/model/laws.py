@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesrun.algebra.build import total, where
+from bayesrun.algebra.build import lookup, total, where
 from bayesrun.algebra.evaluate import evaluate
 from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, Source, Take, Variable, align, shape_of, walk
 from bayesrun.algebra.operations import Floats
@@ -77,6 +77,12 @@ class Law:
         if self.variable is None:
             return np.broadcast_to(np.intp(-1), (self.plate.size, *self.value.shape))
         return self.slots[self.variable]
+
+    def row_of(self, position: Expr) -> Expr:
+        """Which row of a law of single numbers defines the element at a position of `variable`, or 0 if none does."""
+        rows = np.zeros(self.variables[0].size)
+        rows[self.positions] = np.arange(self.plate.size)
+        return lookup(rows, position)
 
     @cached_property
     def observed(self) -> bool:
@@ -152,3 +158,7 @@ class Problem(NamedTuple):
     @property
     def has_evidence(self) -> bool:
         return bool(self.potentials or self.conditions) or any(law.observed for law in self.laws)
+
+    def map(self, rewrite: Callable[[Expr], Expr]) -> Problem:
+        potentials = tuple(potential._replace(term=rewrite(potential.term)) for potential in self.potentials)
+        return Problem(tuple(law.map(rewrite) for law in self.laws), potentials, tuple(map(rewrite, self.conditions)))
