@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -25,6 +26,9 @@ from bayesrun.algebra.graph import (
     ordered,
     shape_of,
 )
+
+# Equal calls are one object, as equal expressions are, so that what is known of one is known of the other.
+_calls: WeakValueDictionary[tuple[str | Routine, Array], Call] = WeakValueDictionary()
 
 
 def rebuild(node: Expr, children: Sequence[Expr]) -> Expr:
@@ -98,7 +102,7 @@ def _index_constant(constant: Constant, indices: list[Expr | Axis]) -> Expr:
 def call(function: str | Routine, argument: Array) -> Source:
     """A matrix operation on an array with no free axes, computed now if it can be."""
     if not isinstance(argument.expr, Constant):
-        return Call(function, argument)
+        return _calls.setdefault((function, argument), Call(function, argument))
     values = np.broadcast_to(align(argument.expr.values, argument.expr.axes, argument.dims), shape_of(argument.dims))
     with np.errstate(all="ignore"):
         return Stored(Call(function, argument).compute(values[None]))

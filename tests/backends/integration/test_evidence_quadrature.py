@@ -3,6 +3,7 @@ import pytest
 from scipy import special, stats
 
 import bayesrun
+from bayesrun.backends.gaussian.likelihood import Likelihood
 
 
 def midpoints(low, high, count):
@@ -138,3 +139,59 @@ def test_three_unknowns_are_declined():
     )
     with pytest.raises(bayesrun.BayesError, match="3 continuous unknowns"):
         model.query("E(a)", method="quadrature")
+
+
+@pytest.mark.parametrize("drift", [0.5, 0.01])
+def test_a_costly_likelihood_is_computed_once_for_all_questions(drift, monkeypatch):
+    """With little drift, the posterior of its log has a long tail."""
+    rng = np.random.default_rng(1)
+    y = np.cumsum(rng.normal(0, drift, 200)) + rng.normal(0, 1, 200)
+    model = bayesrun.loads(
+        """
+        data y
+        prior q, r ~ HalfNormal(sd = 2)
+        node x[1] ~ Normal(0, sd = 10)
+        node x[t in 2..200] ~ Normal(x[t - 1], sd = q)
+        likelihood y ~ Normal(x, sd = r)
+        """,
+        {"y": y},
+    )
+    nodes, rule = np.polynomial.legendre.leggauss(200)
+    q, r = np.meshgrid(0.6 + 0.6 * nodes, 1.1 + 0.7 * nodes)
+    mean, variance, heights = 0, 100, stats.halfnorm.logpdf(q, 0, 2) + stats.halfnorm.logpdf(r, 0, 2)
+    for value in y:
+        spread = variance + r**2
+        heights -= (np.log(2 * np.pi * spread) + (value - mean) ** 2 / spread) / 2
+        mean, variance = mean + variance / spread * (value - mean), variance * r**2 / spread + q**2
+    heights += np.log(0.6 * 0.7 * np.outer(rule, rule))
+    weights, passes, compute = special.softmax(heights), [], Likelihood.__call__
+    monkeypatch.setattr(Likelihood, "__call__", lambda own, batch: passes.append(len(batch)) or compute(own, batch))
+    expected = {
+        "log_evidence()": special.logsumexp(heights),
+        "E(q)": (weights * q).sum(),
+        "E(q * r)": (weights * q * r).sum(),
+        "Var(r)": (weights * (r - (weights * r).sum()) ** 2).sum(),
+    }
+    for query, value in expected.items():
+        assert model.query(query).value == pytest.approx(value, rel=1e-6), query
+    assert model.query(f"P(r < {model.query('quantile(r, 0.3)').value!r})").value == pytest.approx(0.3, rel=1e-6)
+    assert sum(passes) < 10_000
+
+
+def test_an_event_beyond_the_fitted_surface_keeps_its_digits():
+    y = np.random.default_rng(2).gamma(3, 1, 150)
+    text = (
+        "data y; prior k ~ LogNormal(0, sdlog = 1); prior s ~ HalfNormal(sd = 5); likelihood y ~ Weibull(k, scale = s)"
+    )
+    model = bayesrun.loads(text, {"y": y})
+    nodes, rule = np.polynomial.legendre.leggauss(120)
+
+    def log_mass(low, high):
+        k, s = np.meshgrid(low + (high - low) * (nodes + 1) / 2, 3.5 + 2.5 * nodes)
+        priors = stats.lognorm.logpdf(k, 1) + stats.halfnorm.logpdf(s, 0, 5)
+        areas = (high - low) * np.outer(rule, rule)
+        return special.logsumexp(priors + log_likelihood(stats.weibull_min, y, k, 0, s), b=areas)
+
+    chance = np.exp(log_mass(3.5, 4.5) - log_mass(0.8, 3.5))
+    assert chance < 1e-20
+    assert model.query("P(k > 3.5)", method="quadrature").value == pytest.approx(chance, rel=1e-6, abs=0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -139,16 +139,24 @@ class Integrated(Exact):
     @cached_property
     def _table(self) -> Table | None:
         """For quick quantiles where each probability is itself an integral."""
-        if self.discrete:
-            return None
         # With evidence the tails are light, and dear to integrate by themselves.
         whole = self._model.log_weight is not ZERO
         edges = np.unique(self._roughly(_WHOLE_EDGES if whole else _TABLE_EDGES))
+        if self.discrete or len(edges) < 3:
+            return None
+
+        def density(x: Floats) -> Floats:
+            return self._density(x, floor=1e-3 / np.ptp(edges))
+
         with suppress(Declined):
-            if len(edges) > 2:
-                density = partial(self._density, floor=1e-3 / np.ptp(edges))
-                tails = [0, 0] if whole else np.exp([*self.log_cdf(edges[:1]), *self.log_survival(edges[-1:])])
-                return Table(density, edges, *tails)
+            tails = [0, 0] if whole else np.exp([*self.log_cdf(edges[:1]), *self.log_survival(edges[-1:])])
+            return Table(density, edges, *tails)
+        # The survey can miss a thin ridge that runs to a bound, as where the data allow a spread to be zero.
+        ends = np.array(self.range[:2], np.float64)
+        ends += 1e-7 * (edges[[0, -1]] - ends)
+        with suppress(Declined):
+            if whole and np.isfinite(ends).any():
+                return Table(density, np.union1d(edges, ends[np.isfinite(ends)]), 0, 0)
         return None
 
     def _require_cheap(self) -> None:

@@ -31,6 +31,7 @@ from bayesrun.posteriors.forms import form_of
 
 if TYPE_CHECKING:
     from bayesrun.backends.integration.forward import Forward
+    from bayesrun.backends.integration.lattices import Lattices
 
 T = TypeVar("T")
 _LARGEST_JOINT = 200
@@ -179,11 +180,16 @@ class Integration(Posterior):
         return self._rough if costly else self
 
     @cached_property
-    def _rough(self) -> Posterior:
-        from bayesrun.backends.integration.resampling import rough_draws
-        from bayesrun.posteriors.draws import Draws
+    def lattices(self) -> Lattices:
+        from bayesrun.backends.integration.lattices import Lattices
 
-        values = rough_draws(self._problem, self.forms.quadrature, np.random.default_rng(self._settings.seed))
+        return Lattices(self._problem, self.forms.quadrature)
+
+    @cached_property
+    def _rough(self) -> Posterior:
+        from bayesrun.posteriors.sampled.draws import Draws
+
+        values = self.lattices.rough_draws(np.random.default_rng(self._settings.seed))
         return Draws({variable: rows[None] for variable, rows in values.items()}, "importance", self._settings)
 
     def joint_form(self, xs: Sequence[Array]) -> Form | None:

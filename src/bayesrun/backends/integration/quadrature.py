@@ -44,14 +44,15 @@ class Quadrature:
     def ground(self, target: Expr, partner: Expr = ZERO) -> Ground:
         return ground(self._linear, self._names, self._evidence._replace(target=target, partner=partner))
 
-    def _placed(self, model: Ground) -> tuple[Ground, float]:
+    def _placed(self, model: Ground) -> tuple[Placed, float]:
         """The model ready to integrate, and the log of the factor taken out of its weight."""
         if not (variables := model.weighed()):
-            return model._replace(log_weight=ZERO), number(model.log_weight) or 0.0
+            return Placed(model._replace(log_weight=ZERO), 1.0, self.allowance), number(model.log_weight) or 0.0
         key = model.log_weight, *((v, type(model.laws[v]), model.laws[v].expressions()) for v in variables)
         if key not in self._proposals:
             self._proposals[key] = propose(model)
-        return self._proposals[key].applied(model), self._proposals[key].log_height
+        proposal = self._proposals[key]
+        return Placed(proposal.applied(model), 1.0, self.allowance, proposal.sketch), proposal.log_height
 
     @cached_property
     def log_normaliser(self) -> float:
@@ -64,7 +65,7 @@ class Quadrature:
 
     def _log_mass(self, model: Ground) -> float:
         placed, log_height = self._placed(model)
-        integral = Integral(Placed(placed, 1.0, self.allowance))
+        integral = Integral(placed)
         try:
             (mass,) = integral()
         except Declined:
@@ -73,10 +74,10 @@ class Quadrature:
             raise
         if mass > 1e-280 and log_height > -math.inf:
             return math.log(mass) + log_height
-        if placed.log_weight is not ZERO or (log_height > -math.inf and len(integral.survey(np.zeros(1))[1])):
+        if placed.model.log_weight is not ZERO or (log_height > -math.inf and len(integral.survey(np.zeros(1))[1])):
             raise Declined("the evidence is too improbable for quadrature")
         raise Impossible([])
 
     def place(self, model: Ground) -> Placed:
         placed, log_height = self._placed(model)
-        return Placed(placed, math.exp(self.log_normaliser - log_height), self.allowance)
+        return placed._replace(mass=math.exp(self.log_normaliser - log_height))

@@ -18,7 +18,7 @@ from bayesrun.algebra.graph import Array, Variable
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.terms import simplify
 from bayesrun.backends.integration.numeric.levels import Zeros
-from bayesrun.backends.integration.scalars.ground import Ground, at_scores, compute, value_of
+from bayesrun.backends.integration.scalars.ground import Ground, at_scores, compute, pick, value_of
 from bayesrun.backends.integration.scalars.solving import POLES, solve, turning_points
 from bayesrun.distributions.base import Distribution
 from bayesrun.distributions.continuous import Laplace, Normal
@@ -60,14 +60,18 @@ def divergence(model: Ground, order: int) -> float | None:
             rows = np.arange(len(x)) % len(held[variable])
             spread = {v: each[rows].repeat(x.shape[1]) for v, each in scores.items()}
             values = _placed(laws, spread, {variable: x.reshape(-1, 1)})
-            target, possible, *parts = (
+            target, possible = (
                 compute(expr, values, x.size).reshape(x.shape)
-                for expr in (model.target, model.condition & ~law.outside(own), size, model.log_weight)
+                for expr in (model.target, model.condition & ~law.outside(own))
             )
-            rising = _rising([*parts, np.log(distances)], blur, model.log_weight is not ZERO)
-            if variable not in weighed:  # A proper law may fall very slowly, but only a growing target can diverge.
-                rising &= ~(np.abs(target[:, -1]) < 2 * np.abs(target[:, 0]))
-            signs.update(np.sign(target[rising & usable[rows] & (possible == 1).all(1), 0]).tolist())
+            suspect = usable[rows] & (possible == 1).all(1)
+            if order or variable not in weighed:  # Under a proper posterior, only a growing target can diverge.
+                suspect &= ~(np.abs(target[:, -1]) < 2 * np.abs(target[:, 0]))
+            if suspect.any():
+                values, count = pick(values, suspect.repeat(x.shape[1])), x[suspect].size
+                parts = [compute(expr, values, count).reshape(-1, x.shape[1]) for expr in (size, model.log_weight)]
+                rising = _rising([*parts, np.log(distances[suspect])], blur[suspect], model.log_weight is not ZERO)
+                signs.update(np.sign(target[suspect, 0][rising]).tolist())
     signs &= {-1.0, 1.0}
     return None if not signs else math.nan if len(signs) > 1 else math.inf * signs.pop()
 

@@ -7,9 +7,9 @@ Normal score of that piece's own distribution, so a far tail or a singular end i
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -30,11 +30,15 @@ from bayesrun.model.ranges import range_of
 AT = Variable("at", 1)
 # Every point carries its log weight so far, and which value of AT it belongs to.
 _WEIGHT, _ASKED = Variable("weight", 1), Variable("asked", 1)
+# For each point of a survey, how many of its scores were at odd places in the list.
+ODD = Variable("odd", 1)
 
 # Work is counted in operations on single numbers, of which a second has a hundred million or two.
 _POINT, _FAR_POINT, _CALL = 300, 1000, 100_000
 _CERTIFIED, _NEGLIGIBLE = 5e-7, 1e-11
 _POINTS_AT_ONCE = 4096
+# Stands in for a costly weight: its log at some points, and its relative error there.
+Sketch: TypeAlias = Callable[[Values], tuple[Floats, Floats]]
 
 
 def cost_of(*exprs: Expr) -> float:
@@ -68,6 +72,7 @@ class Placed(NamedTuple):
     model: Ground
     mass: float
     allowance: Allowance
+    sketch: Sketch | None = None
 
     def mean(self) -> float:
         return float(Integral(self, self.model.target)().item())
@@ -86,7 +91,8 @@ class Integral:
     def __init__(
         self, placed: Placed, integrand: Expr = ONE, jumps: Sequence[Expr] = (), density: bool = False
     ) -> None:
-        self._model, self._mass, self._allowance = placed
+        self._model, self._mass, self._allowance, self._sketch = placed
+        self._unsketched = lambda: Integral(placed._replace(sketch=None), integrand, jumps, density)
         model, self._integrand = self._model, integrand
         gap = model.target - value_of(AT)
         self.levels = arrange(model, integrand, [gap] if density else jumps)
@@ -97,7 +103,7 @@ class Integral:
                 raise Declined("its density has no formula")
             self._roots = Zeros([gap], self._solved.variable, self._solved.law)
             self.slope = derivative(model.target, self._solved.variable)
-        self._leaf_cost = cost_of(integrand, model.log_weight, model.condition)
+        self._leaf_cost = cost_of(integrand, model.condition, ONE if self._sketch else model.log_weight)
         self._test = model.condition & (~equal(integrand, 0) if range_of(integrand).whole else ONE)
         self._test_depth = self._depth_of(self._test) if self._test.sources else -1
 
@@ -123,16 +129,21 @@ class Integral:
         self._allowance.require(self.least_work * (len(at) if self._solved else 1))
         with np.errstate(all="ignore"):
             sums = self._level(0, self._start(at))
-        if not np.all(sums[:, LOST] <= _NEGLIGIBLE):
-            raise Declined("the quantity is not a finite number everywhere")
-        sizes = sums[:, SIZE]
-        if not np.all((sums[:, ERROR] <= _CERTIFIED * (sizes + floor) + 1e-290) & np.isfinite(sizes)):
-            raise Declined("quadrature does not settle")
-        return np.where(np.abs(sums[:, VALUE]) < 1e-14 * sizes, 0, sums[:, VALUE])
+        sizes, finite = sums[:, SIZE], sums[:, LOST] <= _NEGLIGIBLE
+        found = np.where(np.abs(sums[:, VALUE]) < 1e-14 * sizes, 0, sums[:, VALUE])
+        failed = ~(finite & (sums[:, ERROR] <= _CERTIFIED * (sizes + floor) + 1e-290) & np.isfinite(sizes))
+        if not failed.any():
+            return found
+        if not self._sketch:
+            raise Declined(
+                "quadrature does not settle" if finite.all() else "the quantity is not a finite number everywhere"
+            )
+        found[failed] = self._unsketched()(at[failed], floor)
+        return found
 
     def survey(self, scores: Floats) -> tuple[Values, Floats]:
         """Points that cover the model, and their rough weights. Those of counts are exact."""
-        values = self._start(np.zeros(1))
+        values: Values = {**self._start(np.zeros(1)), ODD: np.zeros((1, 1))}
         with np.errstate(all="ignore"):
             for level in self.levels:
                 if level.law.discrete:
@@ -144,7 +155,8 @@ class Integral:
                 pieces = pieces.only(np.arange(len(pieces.rows)).repeat(len(scores)))
                 x = level.place(values, pieces, tiled)
                 values = _inward(values, pieces.rows, level, x, pieces.mass - tiled**2 / 2)
-            log_weights = self._log_weights(values)
+                values = {**values, ODD: values[ODD] + np.arange(len(x))[:, None] % len(scores) % 2}
+            log_weights, _ = self._log_weights(values)
         kept = np.isfinite(log_weights) & (compute(self._model.condition, values, len(log_weights)) == 1)
         weights = np.exp(log_weights[kept] - log_weights[kept].max(initial=-np.inf))
         return pick(values, kept), weights / weights.sum()
@@ -186,17 +198,23 @@ class Integral:
             rows, sums = self._by_panels(depth, values)
         return np.stack([np.bincount(rows, column, count) for column in sums.T], 1).astype(np.float64)
 
-    def _log_weights(self, values: Values) -> Floats:
-        return np.asarray(values[_WEIGHT][:, 0] + compute(self._model.log_weight, values, _count(values)))
+    def _log_weights(self, values: Values) -> tuple[Floats, Floats | float]:
+        """With the relative errors of the weights."""
+        if self._sketch is None:
+            return values[_WEIGHT][:, 0] + compute(self._model.log_weight, values, _count(values)), 0.0
+        heights, errors = self._sketch(values)
+        return values[_WEIGHT][:, 0] + heights, errors
 
     def _leaves(self, values: Values) -> Floats:
         self._allowance.spend(_count(values) * self._leaf_cost)
-        weights = np.exp(self._log_weights(values))
+        log_weights, errors = self._log_weights(values)
+        weights = np.exp(log_weights)
         heights = compute(self._model.condition * self._integrand, values, len(weights))
         heights = np.where(weights == 0, 0, weights * heights)
         sums, finite = np.zeros((len(weights), 4)), np.isfinite(heights)
         sums[:, VALUE] = np.where(finite, heights, 0)
         sums[:, SIZE] = np.abs(sums[:, VALUE])
+        sums[:, ERROR] = sums[:, SIZE] * errors
         # A weight that is not a number counts as none, so long as the weight beside it is negligible.
         sums[:, LOST] = np.where(finite, 0, np.where(np.isnan(weights), 1e-300, weights))
         return sums

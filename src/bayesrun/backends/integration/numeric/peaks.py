@@ -15,7 +15,7 @@ from bayesrun.errors import Declined
 # From the case that each point belongs to, and the points.
 LogDensity: TypeAlias = Callable[[Positions, Floats], Floats]
 
-_MOST_STARTS = 16
+MOST_STARTS = 16
 _MOST_PEAKS = 6
 _MOST_STEPS = 120
 _STRIDES = 4.0 ** np.arange(-5, 6)
@@ -36,7 +36,7 @@ class Peaks(NamedTuple):
         return float(self.heights.max())
 
 
-def find_peaks(f: LogDensity, grid: Floats) -> Peaks:
+def find_peaks(f: LogDensity, grid: Floats, fewest_starts: int) -> Peaks:
     """`grid` has a dimension for the cases, one for each coordinate to run along, and one for the coordinates."""
     cases, size = len(grid), grid.shape[-1]
     points = grid.reshape(cases, int(np.prod(grid.shape[1:-1])), size)
@@ -47,7 +47,7 @@ def find_peaks(f: LogDensity, grid: Floats) -> Peaks:
     centres, roots = np.zeros((cases, size)), np.tile(np.eye(size), (cases, 1, 1))
     if not size:
         return Peaks(centres, roots, np.empty((cases, 0, 0)), heights)
-    owners, starts = _starts(heights)
+    owners, starts = _starts(heights, fewest_starts)
     places, frames, tops = _climb(f, owners, points[owners, starts])
     masses = tops + np.linalg.slogdet(frames)[1]
     chosen = [_distinct(np.flatnonzero(owners == case), places, frames, masses) for case in range(cases)]
@@ -66,15 +66,16 @@ def find_peaks(f: LogDensity, grid: Floats) -> Peaks:
     )
 
 
-def _starts(heights: Floats) -> tuple[Positions, Positions]:
-    """The highest points of the grid that have no higher neighbour, and then the highest of the rest."""
+def _starts(heights: Floats, fewest: int) -> tuple[Positions, Positions]:
+    """The highest points of the grid that have no higher neighbour, made up to `fewest` by the highest of the rest."""
     summit = np.isfinite(heights)
     for axis, shift in itertools.product(range(1, heights.ndim), (-1, 1)):
         neighbours = np.clip(np.arange(heights.shape[axis]) + shift, 0, heights.shape[axis] - 1)
         summit &= heights >= heights.take(neighbours, axis)
     summit, heights = summit.reshape(len(heights), -1), heights.reshape(len(heights), -1)
-    best = np.lexsort((-heights, ~summit))[:, :_MOST_STARTS]
-    owners, ranks = np.nonzero(np.isfinite(np.take_along_axis(heights, best, 1)))
+    best = np.lexsort((-heights, ~summit))[:, :MOST_STARTS]
+    wanted = np.take_along_axis(summit, best, 1) | (np.arange(best.shape[1]) < fewest)
+    owners, ranks = np.nonzero(wanted & np.isfinite(np.take_along_axis(heights, best, 1)))
     return owners, best[owners, ranks]
 
 

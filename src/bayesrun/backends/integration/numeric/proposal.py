@@ -25,14 +25,15 @@ from bayesrun.algebra.build import (
     where,
 )
 from bayesrun.algebra.evaluate import Values
-from bayesrun.algebra.graph import Apply, Array, Constant, Expr, Positions, Source, Variable, walk
+from bayesrun.algebra.graph import Apply, Array, Call, Constant, Expr, Positions, Source, Take, Variable, walk
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.terms import add_up
 from bayesrun.backends.integration.numeric.existence import divergence, tame
-from bayesrun.backends.integration.numeric.nested import cost_of
-from bayesrun.backends.integration.numeric.peaks import Peaks, find_peaks
+from bayesrun.backends.integration.numeric.nested import Sketch, cost_of
+from bayesrun.backends.integration.numeric.peaks import MOST_STARTS, Peaks, find_peaks
+from bayesrun.backends.integration.numeric.surface import Surface
 from bayesrun.backends.integration.scalars.ground import Ground, at_scores, compute, parents, pick, put, value_of
-from bayesrun.backends.integration.scalars.solving import solve
+from bayesrun.backends.integration.scalars.solving import KINKS, solve
 from bayesrun.backends.integration.scalars.stretched import Stretched
 from bayesrun.distributions.base import NEVER, Distribution, Support
 from bayesrun.distributions.counts import DiscreteUniform
@@ -42,6 +43,11 @@ from bayesrun.model.variables import RandomVariable, Range
 
 _MOST_WORK = 40_000_000
 _USUAL_POINTS, _MOST_SPIKES = 170, 32
+# The points that a surface takes, as a rule and at most, and the cost of a density at each that makes one worth while.
+_FITTED_POINTS, _MOST_FITTED, _WORTH_FITTING = 4000, 60_000, 600
+# A fit cannot follow a kink, and might miss a narrow component of a mixture.
+_MIXING = frozenset({"logaddexp", "logsumexp"})
+_UNFIT = _MIXING | KINKS
 # In logs: the prior tail at which a count is cut off, and how far its posterior must have fallen by then.
 _NEGLIGIBLE, _SPENT = -200.0, 60.0
 # By the number of dimensions: the points along each of the grid that the search for peaks starts from, within the
@@ -58,6 +64,7 @@ class Proposal(NamedTuple):
     log_weight: Expr
     peaks: tuple[Expr, ...]
     log_height: float
+    sketch: Sketch | None = None
 
     def applied(self, model: Ground) -> Ground:
         rest = {v: law for v, law in model.laws.items() if v not in self.laws and v not in self.values}
@@ -81,44 +88,69 @@ def _propose(model: Ground, negligible: float) -> Proposal:
     laws = {variable: model.laws[variable] for variable in model.weighed()}
     order = sorted(laws, key=lambda v: (len(model.ancestry([v])), range_of_support(laws[v]).low == -math.inf))
     continuous = {variable: laws[variable] for variable in order if not laws[variable].discrete}
-    if len(continuous) > 2:
-        raise Declined(f"the evidence depends on {len(continuous)} continuous unknowns, and quadrature takes two")
     ranges = {variable: _reach(law, negligible) for variable, law in laws.items() if law.discrete}
-    cases = math.prod(high - low + 1 for low, high, _ in ranges.values())
+    sizes = [high - low + 1 for low, high, _ in ranges.values()]
     density = model.log_weight + add_up(_log_prior(variable, law) for variable, law in laws.items())
-    spikes = _spikes(density)
-    if cases * _USUAL_POINTS ** len(continuous) * cost_of(density) > _MOST_WORK:
-        raise Declined("quadrature would take too long")
-    if any(isinstance(node, Apply) and node.operation in ("sin", "cos") for node in walk(density)):
-        raise Declined("a periodic likelihood may have more peaks than a search can find")
-    condition = model.condition if model.condition.sources <= laws.keys() else ONE
+    fitted = _is_fitted(density, len(continuous), math.prod(sizes))
     if not all(law.proper for law in laws.values()):
         require_proper(model)
 
     free: list[Variable] = [RandomVariable(f"u{place}") for place in range(len(continuous))]
-    values: dict[Variable, Expr] = {}
-    for (variable, law), unbounded in zip(continuous.items(), free, strict=True):
-        value, log_slope = _constrained(value_of(unbounded), law.map(put(values)).support)
-        values, density = values | {variable: value}, density + log_slope
-    density = put(values)(density)
-    sizes = [int(high - low + 1) for low, high, _ in ranges.values()]
-    indices = np.indices(sizes, np.float64).reshape(len(sizes), int(cases), 1)
+    values, log_slope = _unconstrained(continuous, free)
+    spikes, density = _spikes(density), put(values)(density) + log_slope
+    height = density + put(values)(log(model.condition if model.condition.sources <= laws.keys() else ONE))
+    shape, cases = list(map(int, sizes)), int(math.prod(sizes))
+    indices = np.indices(shape, np.float64).reshape(len(shape), cases, 1)
     states: Values = {variable: index + ranges[variable].low for variable, index in zip(ranges, indices, strict=True)}
-    height = density + put(values)(log(condition))
 
     def log_density(case: Positions, points: Floats) -> Floats:
         found = compute(height, pick(states, case) | {u: points[:, [k]] for k, u in enumerate(free)}, len(case))
         return np.where(np.isnan(found), -np.inf, found)
 
     with np.errstate(all="ignore"):
-        peaks = find_peaks(log_density, _grid(continuous, states, int(cases), spikes))
+        # A surface shows any second peak that is too near the first for the grid to.
+        peaks = find_peaks(log_density, _grid(continuous, states, cases, spikes), 3 if fitted else MOST_STARTS)
     for place, variable in enumerate(ranges):
-        last = peaks.heights.reshape(sizes).take(-1, place).max()
+        last = peaks.heights.reshape(shape).take(-1, place).max()
         if ranges[variable].high < range_of_support(laws[variable]).high and last > peaks.log_mass - _SPENT:
             raise _CutShort("the evidence points far into the tail of a count")
-    case = flat_position([value_of(variable) - limits.low for variable, limits in ranges.items()], sizes)
+    case = flat_position([value_of(variable) - limits.low for variable, limits in ranges.items()], shape)
     uniform = {variable: DiscreteUniform(lower=low, upper=high) for variable, (low, high, _) in ranges.items()}
-    return _centred(Proposal({**uniform}, values, density + math.log(cases), (), 0.0), free, case, peaks)
+    centred = _centred(Proposal({**uniform}, values, density + math.log(cases), (), 0.0), free, case, peaks)
+    return _sketched(centred, min(_MOST_FITTED, 2 * _MOST_WORK / cost_of(density))) if fitted else centred
+
+
+def _is_fitted(density: Expr, dimensions: int, cases: float) -> bool:
+    """Whether a surface should stand in for the density. Raises Declined if quadrature cannot serve either way."""
+    if dimensions > 2:
+        raise Declined(f"the evidence depends on {dimensions} continuous unknowns, and quadrature takes two")
+    nodes, cost = list(walk(density)), cost_of(density)
+    operations = {getattr(node, "operation", "") for node in nodes}
+    dear = cost > _WORTH_FITTING or any(isinstance(node, Take) and isinstance(node.source, Call) for node in nodes)
+    fitted = dear and dimensions == 2 and cases == 1 and operations.isdisjoint(_UNFIT)
+    if cost * (_FITTED_POINTS if fitted else cases * _USUAL_POINTS**dimensions) > _MOST_WORK:
+        raise Declined("quadrature would take too long")
+    if operations & {"sin", "cos"}:
+        raise Declined("a periodic likelihood may have more peaks than a search can find")
+    return fitted
+
+
+@np.errstate(all="ignore")
+def _sketched(proposal: Proposal, most_points: float) -> Proposal:
+    """The surface is of the posterior itself, which is smoother than the weight."""
+    scores = {variable: law for variable, law in proposal.laws.items() if isinstance(law, Stretched)}
+    (first, second), spread = scores, add_up(law.density(value_of(z)) for z, law in scores.items())
+    whole = proposal.log_weight + spread
+    try:
+        surface = Surface(lambda x, y: compute(whole, {first: x[:, None], second: y[:, None]}, len(x)), most_points)
+    except Declined:
+        return proposal
+
+    def sketch(values: Values) -> tuple[Floats, Floats]:
+        heights, errors = surface(values[first][:, 0], values[second][:, 0])
+        return heights - compute(spread, values, len(heights)), errors
+
+    return proposal._replace(sketch=sketch)
 
 
 def _reach(law: Distribution, negligible: float) -> Range:
@@ -170,6 +202,15 @@ def _centred(plain: Proposal, free: list[Variable], case: Expr, peaks: Peaks) ->
     )
 
 
+def _unconstrained(laws: dict[Variable, Distribution], free: list[Variable]) -> tuple[dict[Variable, Expr], Expr]:
+    """Each variable in terms of unbounded ones, and the log of the Jacobian."""
+    values, log_slopes = dict[Variable, Expr](), []
+    for (variable, law), unbounded in zip(laws.items(), free, strict=True):
+        values[variable], log_slope = _constrained(value_of(unbounded), law.map(put(values)).support)
+        log_slopes.append(log_slope)
+    return values, add_up(log_slopes)
+
+
 def _constrained(u: Expr, support: Support) -> tuple[Expr, Expr]:
     """A value inside the support for any `u`, and the log of its slope: NaN once the value rounds to a bound."""
     _, lower, upper = support
@@ -195,7 +236,7 @@ def _inside(value: Expr, lower: Expr, upper: Expr) -> Expr:
 def _spikes(density: Expr) -> dict[Source, Floats]:
     """Where one component of a mixture meets a datum. It may be so narrow that nothing nearby points to it."""
     found: dict[Source, list[Floats]] = {}
-    mixed = (node for node in walk(density) if getattr(node, "operation", "") in ("logaddexp", "logsumexp"))
+    mixed = (node for node in walk(density) if getattr(node, "operation", "") in _MIXING)
     for node in walk(*mixed):
         if isinstance(node, Apply) and node.operation in ("pow", "abs", "softplus") and len(node.sources) == 1:
             (variable,) = node.sources
