@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 
@@ -154,15 +153,20 @@ class HeavyTailError(WithheldError):
     """A moment that may not exist. The quantiles are still good."""
 
 
-@contextmanager
-def located(span: Span | None, hint: str | None = None) -> Iterator[None]:
-    """Give a place and a hint to any fault raised inside that lacks its own."""
-    try:
-        yield
-    except BayesError as error:
-        for fault in error.faults:
-            fault.span, fault.hint = fault.span or span, fault.hint or hint
-        raise
+class located:
+    """Give a place and a hint to any fault raised inside that lacks its own. A generator would cost four times more."""
+
+    __slots__ = ("_hint", "_span")
+
+    def __init__(self, span: Span | None, hint: str | None = None) -> None:
+        self._span, self._hint = span, hint
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        for fault in error.faults if isinstance(error, BayesError) else ():
+            fault.span, fault.hint = fault.span or self._span, fault.hint or self._hint
 
 
 def raise_all(errors: Sequence[BayesError]) -> None:

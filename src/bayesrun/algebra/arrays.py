@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesrun.algebra.build import counter, elements, select, total
-from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, align, shape_of
+from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, shape_of, spread
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import call, substitute
 
@@ -25,7 +25,26 @@ def known(array: Array) -> Floats | None:
     expr = array.expr
     if not isinstance(expr, Constant) or not set(expr.axes) <= set(array.dims):
         return None
-    return np.broadcast_to(align(expr.values, expr.axes, array.dims), array.shape)
+    values: Floats = spread(expr.values, expr.axes, array.dims)
+    return values
+
+
+def positions_of(expr: Expr, dims: tuple[Axis, ...]) -> Positions:
+    """A constant's whole numbers at each place of `dims`, in row-major order. They must not be written to."""
+    assert isinstance(expr, Constant)
+    return expr.positions.ravel() if expr.axes == dims else spread(expr.positions, expr.axes, dims).ravel()
+
+
+def covered(expr: Expr, dims: tuple[Axis, ...]) -> Positions | slice:
+    """The same in any order, and as a slice where they are known to be a run with none twice."""
+    if expr.ramp is None or len(expr.axes) != len(dims):
+        return positions_of(expr, dims)
+    count = 1
+    for stride, size in sorted([(stride, axis.size) for axis, stride in expr.ramp.strides.items() if axis.size > 1]):
+        if stride != count:
+            return positions_of(expr, dims)
+        count *= size
+    return slice(expr.ramp.offset, expr.ramp.offset + count)
 
 
 def at(array: Array, *indices: Expr | Axis) -> Expr:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
@@ -14,6 +13,7 @@ from bayesrun.algebra.graph import (
     Constant,
     Expr,
     Operand,
+    Ramp,
     Reduce,
     Select,
     Source,
@@ -21,7 +21,6 @@ from bayesrun.algebra.graph import (
     Take,
     align,
     ordered,
-    shape_of,
 )
 from bayesrun.algebra.operations import REDUCTIONS, SCALAR, Floats
 
@@ -36,12 +35,12 @@ def lift(operand: Operand) -> Expr:
 
 def number(expr: Expr) -> float | None:
     """The value of an expression that is one known number."""
-    return expr.values.item() if isinstance(expr, Constant) and not expr.axes else None
+    return expr.scalar
 
 
 def counter(axis: Axis) -> Constant:
     """The position along `axis`."""
-    return Constant(np.arange(axis.size, dtype=np.float64), (axis,))
+    return Constant.of(Ramp(0, {axis: 1}))
 
 
 def _fold(compute: Callable[..., Floats], operands: Sequence[Expr]) -> Constant | None:
@@ -53,10 +52,19 @@ def _fold(compute: Callable[..., Floats], operands: Sequence[Expr]) -> Constant 
         return Constant(compute(*[align(constant.values, constant.axes, axes) for constant in constants]), axes)
 
 
+def _fold_ramps(operation: str, left: Ramp, right: Ramp) -> Constant | None:
+    if operation in ("add", "sub"):
+        return Constant.of(left.plus(right, 1 if operation == "add" else -1))
+    for ramp, (factor, strides) in (left, right), (right, left):
+        if operation == "mul" and not strides and factor > 0:
+            return Constant.of(Ramp(0, {}).plus(ramp, factor))
+    return None
+
+
 def _shortcut(operation: str, operands: tuple[Expr, ...]) -> Expr | None:
     """The identities that hold for every value of the operands."""
     first, last = operands[0], operands[-1]
-    match operation, number(first), number(last):
+    match operation, first.scalar, last.scalar:
         case _, None, None:
             pass
         case ("add" | "or", 0, _) | ("mul" | "weigh" | "and", 1, _):
@@ -87,8 +95,10 @@ def _shortcut(operation: str, operands: tuple[Expr, ...]) -> Expr | None:
 
 def apply(operation: str, *operands: Operand) -> Expr:
     exprs = tuple(map(lift, operands))
-    simpler = _shortcut(operation, exprs)
-    if simpler is None and not (exprs[0].sources or exprs[-1].sources):
+    simpler, first, last = _shortcut(operation, exprs), exprs[0], exprs[-1]
+    if simpler is None and first.ramp and last.ramp and (first.axes or last.axes):
+        simpler = _fold_ramps(operation, first.ramp, last.ramp)
+    if simpler is None and not (first.sources or last.sources):
         simpler = _fold(SCALAR[operation], exprs)
     return Apply(operation, exprs) if simpler is None else simpler
 
@@ -103,10 +113,8 @@ def choose(index: Floats, *options: Floats) -> Floats:
 
 def select(index: Expr, options: Iterable[Operand]) -> Expr:
     choices = tuple(map(lift, options))
-    if isinstance(index, Constant) and index.values.size:
-        lowest = index.values.min()
-        if lowest == index.values.max() and 0 <= lowest < len(choices):
-            return choices[int(lowest)]
+    if isinstance(index, Constant) and index.extent.low == index.extent.high and index.extent.within(len(choices)):
+        return choices[int(index.extent.low)]
     folded = _fold(choose, (index, *choices))
     if folded is not None:
         return folded
@@ -148,7 +156,7 @@ def total(body: Operand, *axes: Axis) -> Expr:
 
 def take(source: Source, position: Operand) -> Expr:
     at = lift(position)
-    if isinstance(at, Constant) and math.isnan(at.values.min(initial=0)):  # an index that missed its array
+    if isinstance(at, Constant) and at.extent.has_gaps:  # an index that missed its array
         missed = Constant(np.isnan(at.values), at.axes)
         return where(missed, np.nan, take(source, where(missed, 0, at)))
     if isinstance(source, Stored) and isinstance(at, Constant):
@@ -163,15 +171,23 @@ def lookup(values: Floats, position: Expr) -> Expr:
 
 def flat_position(indices: Sequence[Expr], shape: Sequence[int]) -> Expr:
     """Where `indices` fall in a row-major array of `shape`."""
-    position: Expr = ZERO
-    for index, size in zip(indices, shape, strict=True):
+    position = indices[0] if indices else ZERO
+    for index, size in zip(indices[1:], shape[1:], strict=True):
         position = position * size + index
     return position
 
 
+def row_major(dims: Sequence[Axis], row: Expr = ZERO) -> Expr:
+    """The position of each place of an array over `dims`, which may be one `row` of a larger array."""
+    strides, stride = dict.fromkeys(dims, 0), 1
+    for axis in reversed(dims):
+        strides[axis], stride = strides[axis] + stride, stride * axis.size
+    return row * stride + Constant.of(Ramp(0, strides)) if dims else row
+
+
 def elements(source: Source, dims: Sequence[Axis]) -> Expr:
     """All of `source`, laid out row-major over `dims`."""
-    return take(source, flat_position([counter(axis) for axis in dims], shape_of(dims)))
+    return take(source, row_major(dims))
 
 
 def _function(operation: str) -> Callable[..., Expr]:

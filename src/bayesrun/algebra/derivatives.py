@@ -7,8 +7,8 @@ A zero adjoint cancels any slope, even an infinite or missing one, so a branch t
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeAlias, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -26,10 +26,10 @@ from bayesrun.algebra.graph import (
     Source,
     Take,
     Variable,
+    in_order,
     walk,
 )
 
-T = TypeVar("T")
 Factors: TypeAlias = Sequence[Operand]
 
 
@@ -85,21 +85,6 @@ def reads_itself(read: Take) -> bool:
     return isinstance(read.source, Recurrence) and read.source in read.sources
 
 
-def in_order(roots: Iterable[T], inputs: Callable[[T], Iterable[T]]) -> list[T]:
-    """Everything that `roots` need, each once and after its inputs. No depth overflows the stack."""
-    order: list[T] = []
-    seen: set[T] = set()
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        item, expanded = stack.pop()
-        if expanded:
-            order.append(item)
-        elif item not in seen:
-            seen.add(item)
-            stack += [(item, True), *[(each, False) for each in inputs(item)][::-1]]
-    return order
-
-
 def _inputs(item: Expr | Source) -> Sequence[Expr | Source]:
     if isinstance(item, Source):
         return item.inputs
@@ -123,7 +108,7 @@ def _enter(adjoint: Adjoint, seeds: dict[Expr, Expr]) -> None:
 def _links(adjoint: Adjoint, body: Expr, axis: Axis) -> Iterator[Term]:
     """The slope of a piece, at each position along its axis, with respect to each element that it reads."""
     slopes: dict[Expr, Expr] = {body: b.ONE}
-    for node in reversed(list(walk(body))):
+    for node in reversed(walk(body)):
         if adjoint.of in node.sources and (slope := slopes.pop(node, b.ZERO)) is not b.ZERO:
             if not isinstance(node, Take):
                 _pass_back(node, slope, slopes, lambda child: adjoint.of in child.sources, axis)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 from weakref import WeakKeyDictionary, ref
@@ -17,14 +18,16 @@ from bayesrun.algebra.graph import (
     Call,
     Constant,
     Expr,
+    Piece,
     Recurrence,
     Reduce,
-    Select,
     Source,
     Stored,
     Take,
     Variable,
     align,
+    broadcast,
+    in_order,
     shape_of,
     walk,
     walk_sources,
@@ -38,6 +41,8 @@ T = TypeVar("T")
 # In one array: few enough to stay in the processor's cache, unless each pass has a long loop in Python to pay for.
 _NUMBERS_AT_ONCE, _NUMBERS_IN_A_LOOP = 1 << 18, 1 << 22
 _SHORT_AXIS, _LONG_BATCH = 8, 64
+# On single numbers these are ten times as quick as NumPy's functions.
+_OPERATORS = SCALAR | {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
 
 
 def evaluate(array: Array, values: Values) -> Floats:
@@ -45,7 +50,8 @@ def evaluate(array: Array, values: Values) -> Floats:
     batch = max((len(rows) for rows in values.values()), default=1)
     step = _batch_size(array.expr) if batch > 1 else 1
     if step >= batch:
-        return np.broadcast_to(Evaluator(values).array(array), (batch, *array.shape))
+        result: Floats = broadcast(Evaluator(values).array(array), (batch, *array.shape))
+        return result
     result = np.empty((batch, *array.shape))
     for start in range(0, batch, step):
         part = {variable: rows[start : start + step] if len(rows) > 1 else rows for variable, rows in values.items()}
@@ -84,7 +90,7 @@ def _operands(node: Expr) -> tuple[Expr, ...]:
 def _schedule(root: Expr) -> list[tuple[ref[Expr], list[int], list[int]]]:
     """The nodes to compute, in order. With each go the steps that give its operands, and those that it uses last."""
     nodes, last_user = [], dict[Expr, Expr]()
-    for node in reversed(list(walk(root))):
+    for node in reversed(walk(root)):
         if node is root or node in last_user:
             nodes.append(node)
             for operand in _operands(node):
@@ -113,6 +119,8 @@ class Evaluator:
 
     def __call__(self, root: Expr) -> Floats:
         """Values of shape (batch or 1, *root.axes)."""
+        if isinstance(root, Constant):
+            return root.values[None]
         results: list[Any] = []
         with np.errstate(all="ignore"):
             for node, operands, finished in _schedule(root):
@@ -158,41 +166,71 @@ class Evaluator:
     def _run(self, recurrence: Recurrence) -> None:
         batch = max((len(self._sources[source]) for source in recurrence.sources), default=1)
         self._sources[recurrence] = filled = np.zeros((batch, recurrence.size), order="F")
-        steps = [Stepper(self, piece.body, piece.axis, recurrence) for piece in recurrence.pieces]
-        for piece, index in recurrence.schedule.tolist():
-            filled[:, recurrence.pieces[piece].positions[index]] = steps[piece](index)
+        pieces, rows = recurrence.pieces, _unbatched(filled).T
+        steps = [_stepper(self, piece, recurrence) for piece in pieces]
+        places = [piece.positions.tolist() for piece in pieces]
+        for piece, index in zip(*recurrence.schedule.T.tolist(), strict=True):
+            rows[places[piece][index]] = steps[piece](index)
 
 
-class Stepper:
-    """Computes an expression one position of `axis` at a time, while the source `changing` is being filled."""
+def _unbatched(values: Floats) -> Any:
+    return values[0] if len(values) == 1 else values
 
-    def __init__(self, evaluator: Evaluator, body: Expr, axis: Axis, changing: Source) -> None:
-        self._evaluator, self._body, self._axis = evaluator, body, axis
-        self._nodes = [node for node in walk(body) if changing in node.sources]
-        inputs = {child for node in self._nodes for child in node.children} | {body}
-        self._fixed = {node: evaluator(node) for node in inputs if changing not in node.sources}
 
-    def __call__(self, index: int) -> Floats:
-        """Values of shape (batch or 1, *the body's other axes)."""
-        axis = self._axis
-        results = {
-            node: values[(slice(None),) * (1 + node.axes.index(axis)) + (index,)] if axis in node.axes else values
-            for node, values in self._fixed.items()
-        }
-        for node in self._nodes:
-            values = [results[child] for child in node.children]
-            if isinstance(node, Take):
-                results[node] = _gather(self._evaluator.source(node.source), values[0])
-            elif isinstance(node, Reduce):
-                results[node] = REDUCTIONS[node.operation](values[0], 1 + self._rest(node.body).index(node.axis))
-            else:
-                axes = self._rest(node)
-                aligned = (align(v, self._rest(child), axes) for child, v in zip(node.children, values, strict=True))
-                results[node] = choose(*aligned) if isinstance(node, Select) else SCALAR[node.operation](*aligned)  # type: ignore[attr-defined]
-        return results[self._body]
+def _stepper(evaluator: Evaluator, piece: Piece, recurrence: Recurrence) -> Callable[[int], Any]:
+    """Computes a piece at one position of its axis, while the recurrence is being filled.
 
-    def _rest(self, node: Expr) -> tuple[Axis, ...]:
-        return tuple(axis for axis in node.axes if axis is not self._axis)
+    A batch of 1 has no dimension here, so that most values are single numbers.
+    """
+    axis = piece.axis
+
+    def rest(node: Expr) -> tuple[Axis, ...]:
+        return tuple(other for other in node.axes if other is not axis)
+
+    def is_plain_read(node: Expr) -> bool:
+        if not isinstance(node, Take) or not isinstance(node.position, Constant):
+            return False
+        return node.axes == (axis,) and node.position.extent.within(node.source.size)
+
+    def operands(node: Expr) -> tuple[Expr, ...]:
+        """A node with none is found from the position along the axis."""
+        return node.children if recurrence in node.sources and not is_plain_read(node) else ()
+
+    def function(node: Expr) -> Callable[..., Any]:
+        if recurrence not in node.sources:
+            values = _unbatched(evaluator(node))
+            if axis not in node.axes:
+                return lambda _: values
+            return np.moveaxis(values, node.axes.index(axis) - len(node.axes), 0).__getitem__
+        if isinstance(node, Take):
+            source, own = evaluator.source(node.source), len(rest(node))
+            if operands(node):
+                return lambda at: _unbatched(_gather(source, at if at.ndim > own else at[None]))
+            rows, places = _unbatched(source).T, cast(Constant, node.position).positions.tolist()
+            return lambda index: rows[places[index]]
+        if isinstance(node, Reduce):
+            along = rest(node.body).index(node.axis) - len(rest(node.body))
+            return lambda body: REDUCTIONS[node.operation](body, along)
+        compute = _OPERATORS[node.operation] if isinstance(node, Apply) else choose
+        if not (axes := rest(node)):
+            return compute
+        owns = [rest(child) for child in node.children]
+        return lambda *values: compute(*[align(value, own, axes) for value, own in zip(values, owns, strict=True)])
+
+    slots = {node: slot for slot, node in enumerate(in_order([piece.body], operands), 1)}
+    program = [(function(node), _picker([slots[each] for each in operands(node)] or [0])) for node in slots]
+
+    def step(index: int) -> Any:
+        values: list[Any] = [index]
+        for compute, pick in program:
+            values.append(compute(*pick(values)))
+        return values[-1]
+
+    return step
+
+
+def _picker(slots: list[int]) -> Callable[[list[Any]], Any]:
+    return operator.itemgetter(*slots) if len(slots) > 1 else operator.itemgetter(slice(slots[0], slots[0] + 1))
 
 
 def _gather(source: Floats, position: Floats) -> Floats:

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property, partial
 from operator import attrgetter
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 from weakref import ref
 
 import numpy as np
@@ -21,11 +21,13 @@ from bayesrun.algebra.operations import MATRIX, Floats
 
 Positions: TypeAlias = NDArray[np.intp]
 Operand: TypeAlias = "Expr | float"
+T = TypeVar("T")
 
 _serials = itertools.count()
 _interned: dict[Any, ref[Any]] = {}  # a WeakValueDictionary would double the cost of a node
-_serial = attrgetter("serial")
+_serial, _children = attrgetter("serial"), attrgetter("children")
 _SMALL_CONSTANT, _KEPT_POSITIONS = 4096, 1 << 18
+_MOST_IN_A_RAMP = 1 << 48  # so that sums of a few stay exact
 
 
 class Axis:
@@ -56,8 +58,10 @@ def _builder() -> Callable[..., Expr]:
     return apply
 
 
-def _apply(operation: str, *operands: Operand) -> Expr:
-    return _builder()(operation, *operands)
+def _operator(operation: str, swapped: bool = False) -> Callable[[Expr, Operand], Expr]:
+    if swapped:
+        return lambda self, other: _builder()(operation, other, self)
+    return lambda self, other: _builder()(operation, self, other)
 
 
 class Expr:
@@ -66,6 +70,8 @@ class Expr:
     axes: tuple[Axis, ...]
     children: tuple[Expr, ...]
     sources: frozenset[Source]
+    scalar: float | None = None  # the value, if it is one known number
+    ramp: Ramp | None = None  # the values, if they are known to be whole numbers that go up evenly along each axis
     __array_ufunc__ = None
 
     @classmethod
@@ -87,59 +93,20 @@ class Expr:
     def __bool__(self) -> bool:
         raise TypeError("an expression has no truth value")
 
-    def __add__(self, other: Operand) -> Expr:
-        return _apply("add", self, other)
-
-    def __radd__(self, other: Operand) -> Expr:
-        return _apply("add", other, self)
-
-    def __sub__(self, other: Operand) -> Expr:
-        return _apply("sub", self, other)
-
-    def __rsub__(self, other: Operand) -> Expr:
-        return _apply("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Expr:
-        return _apply("mul", self, other)
-
-    def __rmul__(self, other: Operand) -> Expr:
-        return _apply("mul", other, self)
-
-    def __truediv__(self, other: Operand) -> Expr:
-        return _apply("div", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Expr:
-        return _apply("div", other, self)
-
-    def __pow__(self, other: Operand) -> Expr:
-        return _apply("pow", self, other)
-
-    def __rpow__(self, other: Operand) -> Expr:
-        return _apply("pow", other, self)
+    __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swapped=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", swapped=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", swapped=True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", swapped=True)
+    __lt__, __gt__ = _operator("lt"), _operator("lt", swapped=True)
+    __le__, __ge__ = _operator("le"), _operator("le", swapped=True)
+    __and__, __or__ = _operator("and"), _operator("or")
 
     def __neg__(self) -> Expr:
-        return _apply("neg", self)
-
-    def __lt__(self, other: Operand) -> Expr:
-        return _apply("lt", self, other)
-
-    def __le__(self, other: Operand) -> Expr:
-        return _apply("le", self, other)
-
-    def __gt__(self, other: Operand) -> Expr:
-        return _apply("lt", other, self)
-
-    def __ge__(self, other: Operand) -> Expr:
-        return _apply("le", other, self)
-
-    def __and__(self, other: Operand) -> Expr:
-        return _apply("and", self, other)
-
-    def __or__(self, other: Operand) -> Expr:
-        return _apply("or", self, other)
+        return _builder()("neg", self)
 
     def __invert__(self) -> Expr:
-        return _apply("not", self)
+        return _builder()("not", self)
 
 
 class Extent(NamedTuple):
@@ -149,6 +116,14 @@ class Extent(NamedTuple):
     high: float
     whole: bool
     has_gaps: bool
+
+    @property
+    def finite(self) -> bool:
+        return not self.has_gaps and -math.inf < self.low and self.high < math.inf
+
+    def within(self, size: int) -> bool:
+        """Whether all are positions in an array of `size`."""
+        return self.whole and not self.has_gaps and self.low >= 0 and self.high < size
 
 
 def extent_of(values: Floats) -> Extent:
@@ -165,39 +140,103 @@ def extent_of(values: Floats) -> Extent:
     return Extent(low, high, whole, has_gaps)
 
 
+class Ramp(NamedTuple):
+    """`offset` plus each axis times its stride. Most indices are such, and arithmetic on them then reads no array."""
+
+    offset: int
+    strides: dict[Axis, int]
+
+    def plus(self, other: Ramp, times: int = 1) -> Ramp:
+        strides = dict(self.strides)
+        for axis, stride in other.strides.items():
+            strides[axis] = strides.get(axis, 0) + times * stride
+        return Ramp(self.offset + times * other.offset, strides)
+
+    @property
+    def extent(self) -> Extent:
+        low = high = self.offset
+        for axis, stride in self.strides.items():
+            low, high = low + min(stride, 0) * (axis.size - 1), high + max(stride, 0) * (axis.size - 1)
+        return Extent(float(low), float(high), True, False)
+
+    def numbers(self, axes: tuple[Axis, ...], kind: type) -> Any:
+        numbers: Any = None
+        for axis in axes:
+            first, stride = self.offset if numbers is None else 0, self.strides[axis]
+            own = (
+                np.arange(first, first + stride * axis.size, stride, kind)
+                if stride
+                else np.full(axis.size, first, kind)
+            )
+            numbers = own if numbers is None else np.add.outer(numbers, own)
+        return numbers
+
+
 class Constant(Expr):
     """Known numbers, NaN where missing. `values` has one dimension for each of `axes`, and is never written to."""
 
     values: Floats
+    _positions: Positions | None = None
 
     def __new__(cls, values: Any, axes: tuple[Axis, ...] = ()) -> Self:
         """`axes` names the dimensions of `values`, in any order."""
-        array = np.asarray(values, dtype=np.float64)
+        array, axes = np.asarray(values, np.float64), tuple(axes)
         assert array.shape == shape_of(axes), (array.shape, axes)
-        in_order = ordered(axes) if len(axes) > 1 else tuple(axes)
-        array = array.transpose([axes.index(axis) for axis in in_order]) if axes else array
+        if not axes:
+            scalar = array.item()
+            ramp = Ramp(int(scalar), {}) if scalar.is_integer() and abs(scalar) < _MOST_IN_A_RAMP else None
+            return cls._intern(array.tobytes(), (), values=array, scalar=scalar, ramp=ramp)
+        if len(axes) > 1 and (in_order := ordered(axes)) != axes:
+            array, axes = array.transpose([axes.index(axis) for axis in in_order]), in_order
         small = array.size <= _SMALL_CONSTANT
         content = array.tobytes() if small else (array.__array_interface__["data"][0], array.strides)
-        return cls._intern((in_order, content), (), values=array, axes=in_order)
+        return cls._intern((axes, content), (), values=array, axes=axes)
+
+    @staticmethod
+    def of(ramp: Ramp) -> Constant:
+        """A short one is the same node as any other constant with its values."""
+        axes, extent = ordered(ramp.strides), ramp.extent
+        size = math.prod(shape_of(axes))
+        if not axes or not size or max(-extent.low, extent.high) >= _MOST_IN_A_RAMP:
+            return Constant(ramp.numbers(axes, np.float64) if axes else ramp.offset, axes)
+        if size <= _SMALL_CONSTANT:
+            node = Constant(ramp.numbers(axes, np.float64), axes)
+        else:
+            node = _LongRamp._intern((ramp.offset, frozenset(ramp.strides.items())), (), axes=axes)
+        node.ramp, node.extent = ramp, extent
+        return node
 
     @property
     def positions(self) -> Positions:
         """Long ones are not kept, since they would double the memory that a long chain takes."""
-        return self._positions if self.values.size <= _KEPT_POSITIONS else self.values.astype(np.intp)
+        if (positions := self._positions) is None:
+            even = self.axes and self.ramp
+            positions = even.numbers(self.axes, np.intp) if even else self.values.astype(np.intp)
+            self._positions = positions if positions.size <= _KEPT_POSITIONS else None
+        return positions
 
     @cached_property
     def extent(self) -> Extent:
+        if (scalar := self.scalar) is not None and math.isfinite(scalar):
+            return Extent(scalar, scalar, scalar.is_integer(), False)
         return extent_of(self.values)
-
-    @cached_property
-    def _positions(self) -> Positions:
-        return self.values.astype(np.intp)
 
     def __float__(self) -> float:
         return float(self.values.item())
 
     def __repr__(self) -> str:
         return f"const{list(self.axes)}" if self.axes else repr(float(self))
+
+
+class _LongRamp(Constant):
+    """Its values are made only if they are read."""
+
+    ramp: Ramp
+
+    @cached_property
+    def values(self) -> Floats:  # type: ignore[override]
+        values: Floats = self.ramp.numbers(self.axes, np.float64)
+        return values
 
 
 class Apply(Expr):
@@ -328,7 +367,7 @@ class Call(Source):
 
     def __init__(self, function: str | Routine, argument: Array) -> None:
         self.function, self.argument = function, argument
-        self.size, self.sources = int(np.prod(argument.shape)), argument.expr.sources
+        self.size, self.sources = math.prod(argument.shape), argument.expr.sources
 
     @property
     def inputs(self) -> tuple[Expr, ...]:
@@ -375,25 +414,36 @@ class Recurrence(Source):
         return f"recurrence<{self.size}>"
 
 
-def walk(*roots: Expr) -> Iterator[Expr]:
-    """Each node once, children first. It does not enter sources, and no depth overflows the stack."""
-    seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(roots)]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            yield node
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend((child, False) for child in reversed(node.children))
+def in_order(roots: Iterable[T], inputs: Callable[[T], Iterable[T]]) -> list[T]:
+    """Everything that `roots` need, each once and after its inputs. No depth overflows the stack."""
+    order: list[T] = []
+    seen: set[T] = set()
+    path: list[T] = []
+    pending = [iter(roots)]
+    while True:
+        for item in pending[-1]:
+            if item not in seen:
+                seen.add(item)
+                path.append(item)
+                pending.append(iter(inputs(item)))
+                break
+        else:
+            if not path:
+                return order
+            order.append(path.pop())
+            pending.pop()
+
+
+def walk(*roots: Expr) -> list[Expr]:
+    """Each node once, children first. It does not enter sources."""
+    return in_order(roots, _children)
 
 
 def walk_sources(*roots: Expr) -> Iterator[Expr]:
     """As `walk`, and then what each source that is read is computed from."""
     seen: set[Source] = set()
     while roots:
-        nodes = list(walk(*roots))
+        nodes = walk(*roots)
         yield from nodes
         sources = dict.fromkeys(node.source for node in nodes if isinstance(node, Take) and node.source not in seen)
         seen.update(sources)
@@ -409,3 +459,17 @@ def align(values: Any, axes: tuple[Axis, ...], wanted: tuple[Axis, ...]) -> Any:
     lead = values.ndim - len(axes)
     moved = values.transpose([*range(lead), *(lead + axes.index(axis) for axis in wanted if axis in axes)])
     return moved[(..., *(slice(None) if axis in axes else None for axis in wanted))]
+
+
+def broadcast(values: Any, shape: tuple[int, ...]) -> Any:
+    """As `np.broadcast_to`, which takes ten times as long where the shape is already right."""
+    if values.shape != shape or type(values) is not np.ndarray:
+        return np.broadcast_to(values, shape)
+    view = values.view()
+    view.setflags(write=False)
+    return view
+
+
+def spread(values: Any, axes: tuple[Axis, ...], wanted: tuple[Axis, ...]) -> Any:
+    """A read-only view of `values`, whose dimensions are `axes`, with a whole dimension for each of `wanted`."""
+    return broadcast(align(values, axes, wanted), shape_of(wanted))

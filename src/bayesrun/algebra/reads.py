@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrun.algebra.build import ONE, equal, reduce
-from bayesrun.algebra.graph import Axis, Constant, Expr, Positions, Reduce, Select, Source, Take, align, ordered, walk
+from bayesrun.algebra.graph import Axis, Constant, Expr, Positions, Reduce, Select, Source, Take, ordered, spread, walk
 
 
 class Read(NamedTuple):
@@ -50,16 +50,15 @@ def _read(node: Take, mask: Constant, plate: Axis | None) -> Iterator[Read]:
     position = node.position
     fixed = isinstance(position, Constant)
     axes = ordered((*mask.axes, *(position.axes if fixed else ())))
-    shape = [axis.size for axis in axes]
     used = mask.values == 1
-    if used.any() and all(shape):
-        chosen = None if used.all() else np.broadcast_to(align(used, mask.axes, axes), shape)
+    if used.any() and all(axis.size for axis in axes):
+        chosen = None if used.all() else spread(used, mask.axes, axes)
 
-        def spread(values: Positions, own: tuple[Axis, ...]) -> Positions:
-            whole = np.broadcast_to(align(values, own, axes), shape)
+        def listed(values: Positions, own: tuple[Axis, ...]) -> Positions:
+            whole: Positions = spread(values, own, axes)
             return whole.ravel() if chosen is None else whole[chosen]
 
-        rows = spread(np.arange(plate.size), (plate,)) if plate is not None and plate in axes else None
+        rows = listed(np.arange(plate.size), (plate,)) if plate is not None and plate in axes else None
         yield Read(
-            node.source, rows, spread(position.positions, position.axes) if isinstance(position, Constant) else None
+            node.source, rows, listed(position.positions, position.axes) if isinstance(position, Constant) else None
         )

@@ -15,6 +15,7 @@ from bayesrun.algebra.graph import (
     Call,
     Constant,
     Expr,
+    Ramp,
     Recurrence,
     Reduce,
     Routine,
@@ -24,7 +25,7 @@ from bayesrun.algebra.graph import (
     Take,
     align,
     ordered,
-    shape_of,
+    spread,
 )
 
 # Equal calls are one object, as equal expressions are, so that what is known of one is known of the other.
@@ -63,15 +64,18 @@ def transform(
                 done[node] = settled
             else:
                 stack.append((node, True))
-                stack.extend((child, False) for child in node.children)
+                stack += [(child, False) for child in node.children]
     return done[root]
 
 
 def substitute(expr: Expr, indices: Mapping[Axis, Expr | Axis]) -> Expr:
     """Put another axis, or an expression for the position, in place of each of some axes, all at once."""
-    indices = {axis: index for axis, index in indices.items() if axis in expr.axes and index is not axis}
-    if not indices:
+    if not expr.axes or not (
+        indices := {axis: indices[axis] for axis in expr.axes if indices.get(axis, axis) is not axis}
+    ):
         return expr
+    if isinstance(expr, Constant):
+        return _index_constant(expr, [indices.get(axis, axis) for axis in expr.axes])
     incoming = {axis for index in indices.values() for axis in ((index,) if isinstance(index, Axis) else index.axes)}
 
     def settle(node: Expr) -> Expr | None:
@@ -88,9 +92,8 @@ def substitute(expr: Expr, indices: Mapping[Axis, Expr | Axis]) -> Expr:
 
 
 def _index_constant(constant: Constant, indices: list[Expr | Axis]) -> Expr:
-    renamed = tuple(index for index in indices if isinstance(index, Axis))
-    if len(set(renamed)) == len(indices):
-        return Constant(constant.values, renamed)
+    if (view := _view(constant, indices)) is not None:
+        return view
     positions = [counter(index) if isinstance(index, Axis) else index for index in indices]
     known = [position for position in positions if isinstance(position, Constant)]
     if len(known) < len(positions):
@@ -99,11 +102,43 @@ def _index_constant(constant: Constant, indices: list[Expr | Axis]) -> Expr:
     return Constant(constant.values[tuple(align(at.positions, at.axes, axes) for at in known)], axes)
 
 
+def _view(constant: Constant, indices: list[Expr | Axis]) -> Constant | None:
+    """Where the indices are ramps, a ramp gives another, and other values are often just sliced."""
+    ramps = []
+    for axis, index in zip(constant.axes, indices, strict=True):
+        if isinstance(index, Axis):
+            ramps.append(Ramp(0, {index: 1}))
+        elif index.ramp and index.ramp.extent.within(axis.size):
+            ramps.append(index.ramp)
+        else:
+            return None
+    if constant.ramp:
+        result = Ramp(constant.ramp.offset, {})
+        for axis, ramp in zip(constant.axes, ramps, strict=True):
+            result = result.plus(ramp, constant.ramp.strides[axis])
+        return Constant.of(result)
+    cuts: list[int | slice] = []
+    axes: list[Axis] = []
+    for offset, strides in ramps:
+        cuts.append(offset)
+        for axis, stride in strides.items():
+            if len(strides) > 1 or stride <= 0 or axis in axes:
+                return None
+            cuts[-1] = slice(offset, offset + stride * axis.size, stride)
+            axes.append(axis)
+    return Constant(constant.values[tuple(cuts)], tuple(axes))
+
+
 def call(function: str | Routine, argument: Array) -> Source:
     """A matrix operation on an array with no free axes, computed now if it can be."""
     if not isinstance(argument.expr, Constant):
+<<<<<<< HEAD
         return _calls.setdefault((function, argument), Call(function, argument))
     values = np.broadcast_to(align(argument.expr.values, argument.expr.axes, argument.dims), shape_of(argument.dims))
+=======
+        return Call(function, argument)
+    values = spread(argument.expr.values, argument.expr.axes, argument.dims)
+>>>>>>> 8a40fe5 (wip)
     with np.errstate(all="ignore"):
         return Stored(Call(function, argument).compute(values[None]))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesrun.algebra.arrays import element, unravel
+from bayesrun.algebra.arrays import element, positions_of, unravel
 from bayesrun.algebra.build import ZERO, counter, reduce, total, where
 from bayesrun.algebra.evaluate import evaluate
 from bayesrun.algebra.graph import Apply, Array, Axis, Constant, Expr, Positions, Select, Take, Variable, walk
@@ -107,7 +107,7 @@ def plain_read(value: Value) -> tuple[RandomVariable, Positions] | None:
     """The variable that a value is simply part of, and its position for each place."""
     read = value.expr
     if isinstance(read, Take) and isinstance(read.source, RandomVariable) and isinstance(read.position, Constant):
-        return read.source, evaluate(Array(read.position, value.dims), {}).astype(np.intp).ravel()
+        return read.source, positions_of(read.position, value.dims)
     return None
 
 

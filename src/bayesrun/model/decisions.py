@@ -9,12 +9,11 @@ import numpy as np
 
 from bayesrun.algebra.arrays import element
 from bayesrun.algebra.build import take
-from bayesrun.algebra.graph import Expr
+from bayesrun.algebra.graph import Expr, in_order
 from bayesrun.algebra.reads import Read, reads
 from bayesrun.errors import ModelError, located
 from bayesrun.model.expressions.values import Value, numeric
 from bayesrun.model.graphs.dependencies import Dependencies
-from bayesrun.model.graphs.digraph import Digraph
 from bayesrun.model.model import Model
 from bayesrun.model.variables import Element, element_names, name_of
 
@@ -51,23 +50,20 @@ class Diagram:
         return list(map(self._graph.element, np.flatnonzero(reached).tolist()))
 
     def _order(self) -> list[Element]:
-        decisions = list(self.known)
-        earlier = [self.behind(read for own in self.known[d] for read in reads(take(*own))) for d in decisions]
-        arcs = [(at, decisions.index(other)) for at, others in enumerate(earlier) for other in others]
-        later, sooner = np.array(arcs, np.intp).reshape(-1, 2).T
-        graph = Digraph(len(decisions))
-        graph.connect(later, np.arange(len(arcs)), sooner)
-        order, cycle = graph.order()
-        assert not cycle  # the model's edges have been checked
+        earlier = {
+            decision: self.behind(read for own in told for read in reads(take(*own)))
+            for decision, told in self.known.items()
+        }
+        order = in_order(earlier, earlier.__getitem__)  # the model's edges are known to have no cycle
         for first, second in pairwise(order):
-            if decisions[first] not in earlier[second]:
-                one, other = name_of(decisions[first]), name_of(decisions[second])
+            if first not in earlier[second]:
+                one, other = name_of(first), name_of(second)
                 raise ModelError(
                     f"nothing says whether the decision `{one}` or `{other}` is made first",
-                    decisions[second][0].span,
+                    second[0].span,
                     f"let the later one know the earlier, after its `|` or with `edge {one} -> {other}`",
                 )
-        return [decisions[at] for at in order]
+        return order
 
 
 def _terms(model: Model, name: str) -> Iterator[tuple[str, Expr]]:

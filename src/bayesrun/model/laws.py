@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesrun.algebra.arrays import covered
 from bayesrun.algebra.build import lookup, total, where
 from bayesrun.algebra.evaluate import evaluate
-from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, Source, Take, Variable, align, shape_of, walk
+from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, Source, Take, Variable, spread, walk
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.reads import Read, reads
 from bayesrun.algebra.rewrite import substitute
@@ -60,8 +61,7 @@ class Law:
         """For each variable, its element at each place of the value, shape (rows, *dims); -1 where it has none."""
         expr, dims = self.value.expr, (self.plate, *self.value.dims)
         if isinstance(expr, Take) and isinstance(expr.position, Constant):
-            positions = align(expr.position.positions, expr.position.axes, dims)
-            return {variable: np.broadcast_to(positions, shape_of(dims)) for variable in self.variables}
+            return dict.fromkeys(self.variables, spread(expr.position.positions, expr.position.axes, dims))
         slots = {}
         for variable in self.variables:
             # Only the elements of the variable change with it.
@@ -84,9 +84,18 @@ class Law:
         rows[self.positions] = np.arange(self.plate.size)
         return lookup(rows, position)
 
+    @property
+    def defined(self) -> Positions | slice:
+        """The elements of `variable` that it defines, in any order."""
+        if isinstance(read := self.value.expr, Take) and isinstance(read.position, Constant):
+            return covered(read.position, (self.plate, *self.value.dims))
+        return self.positions[self.positions >= 0]
+
     @cached_property
     def observed(self) -> bool:
         """Whether any of the value is known, so that the law is evidence."""
+        if isinstance(read := self.value.expr, Take) and isinstance(read.position, Constant):
+            return not self.variables
         return not self.variables or not np.any([slots >= 0 for slots in self.slots.values()], axis=0).all()
 
     @property

@@ -60,7 +60,7 @@ class Model:
     def existing(self, variable: RandomVariable) -> Positions | None:
         """The positions of a variable that statements define, or None if that is all of them."""
         if variable.role == "missing":
-            positions = [law.positions[law.positions >= 0] for law in self.laws if law.variable is variable]
+            positions = [np.arange(variable.size)[law.defined] for law in self.laws if law.variable is variable]
             return np.sort(np.concatenate([np.empty(0, np.intp), *positions]))
         unknown = self.names.unknowns.get(variable.name)
         return None if unknown is None else unknown.existing

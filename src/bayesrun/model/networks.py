@@ -62,6 +62,10 @@ class TableLaw(Law):
     def slots(self) -> dict[RandomVariable, Positions]:
         return {self.child.variable: self.child.positions}
 
+    @property
+    def defined(self) -> Positions:
+        return self.child.positions
+
     @cached_property
     def parents(self) -> frozenset[Source]:
         return frozenset(column.variable for column in self.given)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence, Set
 from functools import reduce
+from itertools import product
 
 import numpy as np
 
@@ -35,6 +36,8 @@ _KEEP_WHOLE = {"add", "sub", "mul", "neg", "min", "max", "abs"}
 
 
 def range_of(expr: Expr) -> Range:
+    if isinstance(expr, Constant):
+        return _of_numbers(expr.extent)
     found: dict[Expr, Range] = {}
     for node in walk(expr):
         found[node] = _of_node(node, [found[child] for child in node.children])
@@ -117,7 +120,7 @@ def _of_operation(operation: str, parts: Sequence[Range]) -> Range:
             reach = float(np.power(max(-first.low, first.high), last.low, dtype=np.float64))
         return Range(0 if first.low >= 0 or last.low % 2 == 0 else -reach, reach, first.whole)
     if operation in _MONOTONE or (operation == "div" and last.low > 0) or (operation == "sqrt" and first.low >= 0):
-        corners = np.meshgrid(*(np.array([part.low, part.high], dtype=np.float64) for part in parts))
+        corners = np.array(list(product(*(part[:2] for part in parts))), np.float64).T
         with np.errstate(all="ignore"):
             values = SCALAR[operation](*corners)
         if operation == "mul":

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache, lru_cache
 from typing import Any, Literal, NamedTuple
 
-from bayesrun.errors import LimitError, ParseError, Span
+from bayesrun.errors import LimitError, ParseError, Source, Span
 from bayesrun.syntax import nodes as ast
 from bayesrun.syntax.nodes import Expression
 from bayesrun.syntax.tables import tables
@@ -15,7 +19,7 @@ MOST_NESTING = 200
 
 Expressions = tuple[Expression, ...]
 Options = tuple[ast.Named, ...]
-Rows = tuple[ast.Row, ...]
+Rows = Sequence[ast.Row]
 
 
 def too_deep(span: Span) -> LimitError:
@@ -28,6 +32,10 @@ def too_deep(span: Span) -> LimitError:
 
 def several(span: Span, *items: Any) -> tuple[Any, ...]:
     return items
+
+
+def only(span: Span, part: Any) -> Any:
+    return part
 
 
 # Words and numbers
@@ -69,6 +77,36 @@ def keys(span: Span, text: str) -> tuple[ast.Label | ast.Star, ...]:
         if key[0] != "#":
             found.append(star(place) if key == "*" else label(place, key))
     return tuple(found)
+
+
+@cache
+def _row_pattern() -> re.Pattern[str]:
+    """Finds the keys and the entries of each row in a PLAIN_ROWS token."""
+    entry = r"[^\s,;#]++"
+    return re.compile(rf"(?:[\s;]++|#.*+)*+({tables().patterns['KEYS']})?+\s*+({entry}(?:,\s*+{entry})*+)")
+
+
+@lru_cache(4096)
+def _key_texts(text: str) -> tuple[str | None, ...]:
+    return tuple(key.text if isinstance(key, ast.Label) else None for key in keys(Span(Source("", text), 0, 0), text))
+
+
+def plain_rows(span: Span, text: str) -> Rows:
+    found = _row_pattern().findall(text)
+    entries = [tuple(map(float, written.split(","))) for _, written in found]
+    with suppress(ParseError):
+        if math.isfinite(sum(map(sum, entries))):
+            return ast.PlainRows(span, [_key_texts(written) for written, _ in found], entries)
+    return row_nodes(span)  # which gives any fault its place
+
+
+def row_nodes(span: Span) -> tuple[ast.Row, ...]:
+    source, rows = span.source, []
+    for match in _row_pattern().finditer(source.text, span.start, span.end):
+        before = keys(Span(source, *match.span(1)), match[1]) if match[1] else None
+        entries = numbers(Span(source, *match.span(2)), match[2])
+        rows.append(row(Span(source, match.start(1 if before else 2), match.end()), before, *entries))
+    return tuple(rows)
 
 
 # Expressions

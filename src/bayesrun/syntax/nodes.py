@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, dataclass_transform
 
 from bayesrun.errors import Span
@@ -16,8 +18,8 @@ class _Record:
     def __init_subclass__(cls) -> None:
         cls.__match_args__ += tuple(cls.__annotations__)  # type: ignore[misc]
 
-    def __init__(self, *values: Any, **named: Any) -> None:
-        self.__dict__.update(zip(self.__match_args__, values, strict=False), **named)
+    def __init__(self, *values: Any) -> None:
+        self.__dict__.update(zip(self.__match_args__, values))  # noqa: B905
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("syntax nodes are frozen")
@@ -55,8 +57,8 @@ def _flattened(root: _Record, with_spans: bool = False) -> tuple[Any, ...]:
         item = pending.pop()
         if isinstance(item, _Record):
             children = [getattr(item, name) for name in item.__match_args__ if with_spans or name != "span"]
-        elif type(item) is tuple:
-            children = list(item)
+        elif type(item) is tuple or (type(item) is PlainRows and not with_spans):
+            children = list(item := tuple(item))
         else:
             flat.append(item)
             continue
@@ -239,15 +241,34 @@ class Row(Node):
     entries: tuple[Expression, ...]
 
 
+class PlainRows(Sequence[Row]):
+    """Rows in which every entry is a number, by their values. A key of None is `*`. Nodes are made only on demand."""
+
+    def __init__(self, span: Span, keys: list[tuple[str | None, ...]], numbers: list[tuple[float, ...]]) -> None:
+        self.span, self.keys, self.numbers = span, keys, numbers
+
+    @cached_property
+    def _rows(self) -> tuple[Row, ...]:
+        from bayesrun.syntax.builders import row_nodes
+
+        return row_nodes(self.span)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, at: Any) -> Any:
+        return self._rows[at]
+
+
 class Table(Statement):
     target: Expression
     parents: tuple[Expression, ...]
-    rows: tuple[Row, ...]
+    rows: Sequence[Row]
 
 
 class Factor(Statement):
     variables: tuple[Expression, ...]
-    rows: tuple[Row, ...]
+    rows: Sequence[Row]
 
 
 class Potential(Statement):
@@ -285,14 +306,14 @@ class Utility(Statement):
     target: Expression
     value: Expression | None
     parents: tuple[Expression, ...]
-    rows: tuple[Row, ...]
+    rows: Sequence[Row]
 
 
 class Tabled(Expression):
     """The rows of a `utility`, as the number that they give for the states of `parents`."""
 
     parents: tuple[Expression, ...]
-    rows: tuple[Row, ...]
+    rows: Sequence[Row]
 
 
 class Query(Statement):

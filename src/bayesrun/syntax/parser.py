@@ -8,7 +8,7 @@ from typing import Any
 from bayesrun.errors import BayesError, LimitError, ParseError, Source, Span, raise_all
 from bayesrun.limits import collector_paused
 from bayesrun.syntax.nodes import Expression, Program, Query, Statement
-from bayesrun.syntax.reader import BREAK, Stuck, read, tokens
+from bayesrun.syntax.reader import Stuck, read, skip_breaks, tokens
 
 MOST_BYTES = 16 << 20
 # A text with more faults than this is most likely not a model at all.
@@ -24,7 +24,7 @@ def parse(text: str, name: str) -> Program:
     statements: list[Statement] = []
     faults: list[BayesError] = []
     position, failures, after_failure = 0, 0, False
-    while failures < _MOST_FAULTS and (start := _skip_breaks(source, position)) < len(source.text):
+    while failures < _MOST_FAULTS and (start := skip_breaks(source.text, position)) < len(source.text):
         try:
             statement, position = read(source, start, "statement")
         except (Stuck, ParseError) as failure:
@@ -53,14 +53,14 @@ def parse_expression(text: str, name: str) -> Expression:
 
 def _parse_one(text: str, name: str, goal: str, noun: str) -> Any:
     source = _source(text, name)
-    start = _skip_breaks(source, 0)
+    start = skip_breaks(source.text, 0)
     try:
         node, position = read(source, start, goal)
     except Stuck as failure:
         from bayesrun.syntax.messages import syntax_fault
 
         raise syntax_fault(failure, start) from None
-    if (rest := _skip_breaks(source, position)) < len(source.text):
+    if (rest := skip_breaks(source.text, position)) < len(source.text):
         hint = "to continue a line, end it with an operator or a comma"
         raise ParseError(f"expected one {noun}, but more follows it", next(tokens(source, rest)).span, hint)
     return node
@@ -78,7 +78,3 @@ def _source(text: str, name: str) -> Source:
         kept = rf'(#[^\n{_SOFT_BREAKS}]*|"[^"\n]*"|`[^`\n]*`)'
         text = re.sub(f"{kept}|[{_SOFT_BREAKS}]", lambda found: found[1] or "\n", text)
     return Source(name, text)
-
-
-def _skip_breaks(source: Source, position: int) -> int:
-    return next(token.span.start for token in tokens(source, position) if token.kind != BREAK)

@@ -168,7 +168,7 @@ def _part(node: Node) -> Piece:
     raise TypeError(type(node))
 
 
-def _rows(rows: tuple[ast.Row, ...]) -> Piece:
+def _rows(rows: Sequence[ast.Row]) -> Piece:
     return [" { ", rows[0], " }"] if len(rows) == 1 else [" {", [["\n  ", row] for row in rows], "\n}"]
 
 

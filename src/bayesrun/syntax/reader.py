@@ -13,8 +13,9 @@ from bayesrun.syntax.tables import END, tables
 
 BREAK = "_BREAK"
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
-VALUE_ENDS = frozenset({"NAME", "NUMBER", "STRING", "LABEL", "ROW_NUMBERS", ")", "]", "}"})
+VALUE_ENDS = frozenset({"NAME", "NUMBER", "STRING", "LABEL", "PLAIN_ROWS", ")", "]", "}"})
 _NESTING = frozenset({"(", "[", "{", "if", "not", "^"})
+_new: Any = tuple.__new__  # twice as quick as a NamedTuple's own constructor
 
 
 class Token(NamedTuple):
@@ -61,6 +62,17 @@ def _rules() -> list[tuple[str, int, tuple[int | None, ...], Callable[..., Any] 
     return [(*rule, getattr(builders, builder) if builder else None) for *rule, builder in tables().rules]  # type: ignore[misc]
 
 
+@cache
+def _after(state: int, symbol: str, kind: str) -> int:
+    """The state that a symbol leads to before a token, past rules that only rename it: a lone value passes ten."""
+    grammar = tables()
+    reached = grammar.actions[state][symbol]
+    action = grammar.actions[reached].get(kind, 0)
+    if action < 0 and grammar.rules[~action][1:] == (1, (-1,), None):
+        return _after(state, grammar.rules[~action][0], kind)
+    return reached
+
+
 def tokens(source: Source, position: int) -> Iterator[Token]:
     """The tokens from `position` to the end of the text, with no regard for the grammar."""
     scan, kind = _matcher(tables().token_pattern), ""
@@ -70,10 +82,16 @@ def tokens(source: Source, position: int) -> Iterator[Token]:
         yield Token(match[kind] if kind == "MARK" else kind, Span(source, match.start(kind), position))
 
 
+def skip_breaks(text: str, position: int) -> int:
+    """Where the next token begins that is not a break."""
+    end: int = _matcher(r"(?:[\s;]++|#.*+)*+")(text, position).end()
+    return end
+
+
 def read(source: Source, position: int, goal: str) -> tuple[Any, int]:
     """One `goal` of the grammar, starting at `position`, and the position after the break that ends it."""
     grammar, rules, text = tables(), _rules(), source.text
-    actions, scan = grammar.actions, _matcher(grammar.token_pattern)
+    actions, contextual, scan = grammar.actions, grammar.contextual, _matcher(grammar.token_pattern)
     state, last_state = grammar.ends[goal]
     # The parse stack, as parallel lists. `depths` counts the nesting that is open at each entry.
     states, starts, depths = [state], [position], [0]
@@ -90,24 +108,23 @@ def read(source: Source, position: int, goal: str) -> tuple[Any, int]:
                 continue
             kind = kind if brackets else END
         else:
-            for candidate in grammar.contextual[state]:
+            for candidate in contextual[state]:
                 if special := _matcher(grammar.patterns[candidate])(text, start):
                     kind, position = candidate, special.end()
                     break
         word = text[start:position]
-        if kind == "MARK" or (kind == "NAME" and word in grammar.keywords and word in actions[state]):
+        if kind == "MARK" or (kind == "NAME" and word in actions[state] and word in grammar.keywords):
             kind = word
 
         while (action := actions[state].get(kind)) is not None and action < 0:
             symbol, size, kept, build = rules[~action]
-            if build or size > 1 or kept != (0,):
-                parts = _parts(values[-size:], kept)
-                values[-size:] = [build(Span(source, starts[-size], previous_end), *parts) if build else parts]
-                if size > 1:
-                    del states[1 - size :], starts[1 - size :], depths[1 - size :]
-                depths[-1] = depths[-2]
-            state = states[-1] = actions[states[-2]][symbol]
-            if kind == END and state == last_state:
+            parts = _parts(values, kept)
+            if size > 1:
+                del states[1 - size :], starts[1 - size :], depths[1 - size :], values[1 - size :]
+            values[-1] = build(_new(Span, (source, starts[-1], previous_end)), *parts) if build else parts
+            depths[-1] = depths[-2]
+            state = states[-1] = _after(states[-2], symbol, kind)
+            if state == last_state and kind == END:
                 return _parts(values, (-1,))[0], position
         if action is None:
             before = Token(previous, Span(source, previous_start, previous_end)) if previous else None

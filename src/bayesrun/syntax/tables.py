@@ -22,7 +22,7 @@ class Tables(NamedTuple):
 
     # For each state and symbol: the state to move to, or `~rule` to reduce by.
     actions: list[dict[str, int]]
-    # The symbol made, the number of parts, which of them to keep (None where an option is absent), and the name of
+    # The symbol made, the number of parts, which to keep (from the end, None for an absent option), and the name of
     # the function that builds a node from those. With no function, they stand in for the rule.
     rules: list[tuple[str, int, tuple[int | None, ...], str | None]]
     # The first and last state for each of STARTS.
@@ -105,6 +105,6 @@ def _plain_rule(rule: Rule) -> tuple[str, int, tuple[int | None, ...], str | Non
             continue
         place, part = next(parts)
         if options.keep_all_tokens or not getattr(part, "filter_out", False):
-            kept.append(place)
+            kept.append(place - len(rule.expansion))
     inlined = symbol.startswith("_") or (options.expand1 and len(kept) == 1)
     return symbol, len(rule.expansion), tuple(kept), str(rule.alias) if rule.alias else None if inlined else symbol

@@ -19,10 +19,7 @@ _LITERALS = (0, 1, -1, 2, -2, 0.5, -0.5, math.inf, -math.inf)  # other numbers m
 
 def inside(source: Source, position: Expr) -> bool:
     """Whether the positions are constants, all inside the source."""
-    if not isinstance(position, Constant):
-        return False
-    values = position.values
-    return bool(0 <= values.min() <= values.max() < source.size if position.axes else 0 <= values.item() < source.size)
+    return isinstance(position, Constant) and position.extent.within(source.size)
 
 
 class Shared:

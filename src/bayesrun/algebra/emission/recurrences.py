@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesrun.algebra.derivatives import Adjoint, in_order
+from bayesrun.algebra.derivatives import Adjoint
 from bayesrun.algebra.emission.body import Body, Shared, inside
 from bayesrun.algebra.emission.elementary import INLINE
 from bayesrun.algebra.emission.instructions import Lanes
-from bayesrun.algebra.graph import Apply, Constant, Expr, Piece, Positions, Recurrence, Reduce, Take, walk
+from bayesrun.algebra.graph import Apply, Constant, Expr, Piece, Positions, Recurrence, Reduce, Take, in_order, walk
 
 
 class Reducer(NamedTuple):

@@ -14,8 +14,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from bayesrun.algebra.build import counter, elements, flat_position, total
-from bayesrun.algebra.derivatives import Adjoint, Term, in_order
+from bayesrun.algebra.build import counter, elements, row_major, total
+from bayesrun.algebra.derivatives import Adjoint, Term
 from bayesrun.algebra.emission.memory import loop_order
 from bayesrun.algebra.graph import (
     Axis,
@@ -27,6 +27,7 @@ from bayesrun.algebra.graph import (
     Source,
     Take,
     Variable,
+    in_order,
     shape_of,
     walk,
 )
@@ -148,7 +149,7 @@ def _needs(item: Item) -> Sequence[Item]:
         case Term():
             return item.position, item.value
         case Call(argument=(argument, dims)):
-            return [Term(item, flat_position([counter(axis) for axis in dims], shape_of(dims)), argument)]
+            return [Term(item, row_major(dims), argument)]
         case Recurrence():
             steps = [node for node in walk(*item.inputs) if item in node.sources]
             inputs = [*item.inputs, *(child for node in steps for child in node.children)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from bayesrun.algebra.build import ZERO, equal, reduce
-from bayesrun.algebra.graph import Axis
 from bayesrun.errors import ModelError
 from bayesrun.model.expressions.values import BOOL, Value, in_states, numeric, state_numbers, together
 from bayesrun.model.ranges import varies_continuously
@@ -48,7 +47,7 @@ def _member(item: Value, options: Value, names: tuple[str, str]) -> Value:
         )
     if 0 in options.shape:
         return item.holding(ZERO, BOOL)
-    options = options.over([Axis(size) for size in options.shape])
+    options = options.fresh()
     # With their dims hidden, the two sides combine as every item against every option.
     first, second = _comparable(item._replace(dims=(), labels=()), options._replace(dims=(), labels=()), names)
     return item.holding(reduce("max", equal(first.expr, second.expr) & options.mask, *options.dims), BOOL)

@@ -132,7 +132,7 @@ def matmul(left: Value, right: Value) -> Value:
             f"cannot multiply {shape_text(left.shape)} by {shape_text(right.shape)} as matrices",
             hint="the last size on the left must equal the first on the right; `*` multiplies element by element",
         )
-    right = numeric(right).over([Axis(size) for size in right.shape])
+    right = numeric(right).fresh()
     right = matched(right, Value(ONE, right.dims, (left.labels[-1], *right.labels[1:])))
     operands = (Array(where(value.mask, value.expr, 0), value.dims) for value in (numeric(left), right))
     product = arrays.matmul(*operands)

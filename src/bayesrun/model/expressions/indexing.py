@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesrun.algebra.build import ONE, where
+from bayesrun.algebra.build import ONE, counter, where
 from bayesrun.algebra.graph import Axis, Constant, Expr, Take, align, ordered, walk
 from bayesrun.errors import ModelError, did_you_mean, listing
 from bayesrun.model.expressions.labels import match_state, number_text
@@ -79,7 +79,7 @@ def index(base: Value, subscripts: Sequence[Subscript | None], name: str, active
             if paired is not None and value.dims and not subscript.crossed:
                 value = matched(value, paired)
             elif not (whole | set(dims)).isdisjoint(value.dims):
-                value = value.over([Axis(size) for size in value.shape])
+                value = value.fresh()
             if value.dims and not subscript.crossed:
                 paired = value
             indices[dim] = _positions(value, own, name, active & value.mask, guarded)
@@ -120,9 +120,9 @@ def _positions(value: Value, labels: Labels, name: str, active: Expr, guarded: b
         numbers = numeric(value).expr
         position = numbers - labels.start
         if isinstance(position, Constant):
-            at = position.values
-            if at.size and at.min() >= 0 and at.max() < len(labels) and (at == np.floor(at)).all():
+            if position.extent.within(len(labels)):
                 return position
+            at = position.values
             wrong = Constant(~((at >= 0) & (at < len(labels)) & (at == np.floor(at))), position.axes)
             if (bad := first_where(wrong & active, numbers)) is not None:
                 raise _no_such_element(name, "NA" if np.isnan(bad) else number_text(bad), labels)
@@ -192,7 +192,7 @@ def part_of_table(record: Record, subscript: Value, name: str) -> Record:
         stored = [column for column in columns if column in table.columns]
         return Record(name, columns, lambda column: field(record, column), table.select(None, stored))
     axis = Axis(len(table))
-    everything = Value(Constant(np.arange(axis.size), (axis,)), (axis,), counting([axis.size]))
+    everything = Value(counter(axis), (axis,), counting([axis.size]))
     rows = index(everything, [Subscript(subscript, True)], record.name, ONE)
     positions = rows.known()
     assert positions is not None

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Iterable, Sequence
 from typing import Protocol, Self
 
 import numpy as np
 
-from bayesrun.algebra.build import ONE, ZERO, apply, counter, minimum, number, where
+from bayesrun.algebra.build import ONE, ZERO, apply, counter, lift, minimum, number, where
 from bayesrun.algebra.graph import Axis, Constant, Expr, shape_of
 from bayesrun.errors import BayesError, ModelError, did_you_mean, listing, located
 from bayesrun.limits import Budget
@@ -82,13 +81,13 @@ class Scope:
         self.guarded = False  # by a random condition, which may keep an index within its range
 
     def within(self, active: Expr) -> Self:
-        inner = copy.copy(self)
-        inner.active = self.active & active
+        inner = object.__new__(type(self))
+        vars(inner).update(vars(self), active=self.active & active)
         return inner
 
     def branch(self, test: Expr) -> Self:
         """For what is used only where `test` holds. That narrows `active` only if it is known for each place."""
-        inner = self.within(test) if not test.sources and set(test.axes) <= set(self.axes) else copy.copy(self)
+        inner = self.within(test if not test.sources and set(test.axes) <= set(self.axes) else ONE)
         inner.guarded = self.guarded or bool(test.sources)
         return inner
 
@@ -104,7 +103,7 @@ class Scope:
         values = self.value(node)
         if len(values.dims) != 1:
             raise ModelError("a binder runs over a range or a list", node.span, "as in `i in 1..n`")
-        return values.over([Axis(values.shape[0])])
+        return values.fresh()
 
     def value(self, node: ast.Expression, states: Sequence[str] = ()) -> Value:
         """A bare name that is one of `states` means that state."""
@@ -144,7 +143,7 @@ class Scope:
             case ast.Name(name=name):
                 return from_text(name) if name in states and states != BOOL else self.name(name, states)
             case ast.Number(value=literal):
-                return Value(Constant(literal))
+                return Value(lift(literal))
             case ast.String(value=text):
                 return from_text(text)
             case ast.Call():
@@ -230,19 +229,16 @@ class Scope:
     def _range(self, first: Value, last: Value) -> Value:
         """Ends that vary with a binder give the longest such range, with a mask for the part that each one uses."""
         for end in (first, last):
-            if not isinstance(end.expr, Constant) or end.dims or (end.expr.values % 1 != 0).any():
+            if not isinstance(end.expr, Constant) or end.dims or not (end.expr.extent.finite and end.expr.extent.whole):
                 raise ModelError("the ends of a range must be constant whole numbers", hint="as in `1..n`")
-        lengths = (
-            where(self.active, last.expr - first.expr + 1, 0)
-            if first.expr.axes or last.expr.axes
-            else last.expr - first.expr + 1
-        )
+        lengths = last.expr - first.expr + 1
+        lengths = where(self.active, lengths, 0) if lengths.axes else lengths
         assert isinstance(lengths, Constant)
-        longest = int(lengths.values.max(initial=0))
-        self.names.budget.require(longest * lengths.values.size, "this range")
+        longest = int(max(lengths.extent.high, 0))
+        self.names.budget.require(longest * math.prod(shape_of(lengths.axes)), "this range")
         axis = Axis(longest)
         values = first.expr + counter(axis)
-        if (lengths.values == longest).all() or not longest:
+        if lengths.extent.low == longest or not longest:
             return Value(values, (axis,), counting([longest]))
         return Value(minimum(values, last.expr), (axis,), counting([longest]), mask=values <= last.expr)
 

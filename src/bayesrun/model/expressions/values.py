@@ -11,7 +11,7 @@ import numpy as np
 from bayesrun.algebra import arrays
 from bayesrun.algebra.build import ONE, ZERO, elements, lookup, where
 from bayesrun.algebra.evaluate import evaluate
-from bayesrun.algebra.graph import Array, Axis, Constant, Expr
+from bayesrun.algebra.graph import Array, Axis, Constant, Expr, shape_of
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.errors import DataError, LimitError, ModelError, did_you_mean, listing
@@ -46,7 +46,7 @@ class Value(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.array.shape
+        return shape_of(self.dims)
 
     @property
     def random(self) -> bool:
@@ -66,6 +66,10 @@ class Value(NamedTuple):
     def over(self, dims: Sequence[Axis]) -> Value:
         return self.moved(dict(zip(self.dims, dims, strict=True)), tuple(dims), self.labels)
 
+    def fresh(self) -> Value:
+        """Over axes that nothing else uses."""
+        return self.over([Axis(dim.size) for dim in self.dims]) if self.dims else self
+
     def moved(self, indices: dict[Axis, Expr | Axis], dims: tuple[Axis, ...], labels: tuple[Labels, ...]) -> Value:
         expr, mask = substitute(self.expr, indices), substitute(self.mask, indices)
         return Value(expr, dims, labels, self.states, mask, self.doubt)
@@ -84,7 +88,7 @@ Thing: TypeAlias = "Value | Record | Summary"
 
 
 def counting(shape: Sequence[int]) -> tuple[Labels, ...]:
-    return tuple(range(1, size + 1) for size in shape)
+    return tuple([range(1, size + 1) for size in shape])
 
 
 def from_array(array: Array, states: tuple[str, ...] | None = None) -> Value:
@@ -101,8 +105,8 @@ def from_text(text: str) -> Value:
 
 def from_cells(cells: Cells) -> Value:
     states = {"number": None, "truth": BOOL, "text": cells.texts}[cells.kind]
-    value = from_array(arrays.constant(cells.values), states)._replace(doubt=cells.doubt)
-    return value if cells.labels is None else value._replace(labels=(cells.labels, *value.labels[1:]))
+    (expr, dims), labels = arrays.constant(cells.values), counting(np.shape(cells.values))
+    return Value(expr, dims, labels if cells.labels is None else (cells.labels, *labels[1:]), states, ONE, cells.doubt)
 
 
 def from_variable(variable: RandomVariable) -> Value:
@@ -267,7 +271,7 @@ def together(*values: Value) -> tuple[Value, list[Expr]]:
             frame = frame._replace(labels=value.labels)
         exprs.append(value.expr)
         mask = mask if value.mask is mask else mask & value.mask
-    return frame._replace(mask=mask), exprs
+    return frame if mask is frame.mask else frame._replace(mask=mask), exprs
 
 
 def require_array(shape: Sequence[int], what: str) -> None:

@@ -9,8 +9,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesrun.algebra.graph import Positions, Recurrence, Source
-from bayesrun.algebra.reads import Read, reads
+from bayesrun.algebra.build import ZERO, where
+from bayesrun.algebra.graph import Constant, Positions, Recurrence, Source, Take, in_order
+from bayesrun.algebra.reads import Read, reads, uses
+from bayesrun.algebra.rewrite import substitute
 from bayesrun.model.graphs.digraph import Digraph
 from bayesrun.model.laws import Law
 from bayesrun.model.variables import Element, RandomVariable
@@ -23,28 +25,30 @@ def parents_first(laws: Sequence[Law], ignoring_own: bool = False) -> tuple[list
         for variable in law.variables:
             defining.setdefault(variable, []).append(number)
     others = (law.parents - {law.variable} if ignoring_own else law.parents for law in laws)
-    arcs = [(n, m) for n, parents in enumerate(others) for parent in parents for m in defining.get(parent, ())]
-    children, parents = np.array(sorted(arcs), np.intp).reshape(-1, 2).T
-    graph = Digraph(len(laws))
-    graph.connect(children, np.arange(len(children)), parents)
-    order, cycle = graph.order()
-    return [laws[number] for number in order], bool(cycle)
+    needs = [sorted([number for parent in parents for number in defining.get(parent, ())]) for parents in others]
+    ranks = {number: rank for rank, number in enumerate(in_order(range(len(laws)), needs.__getitem__))}
+    tangled = any(ranks[parent] >= rank for number, rank in ranks.items() for parent in needs[number])
+    return [laws[number] for number in ranks], tangled
 
 
 def only_looks_back(laws: Sequence[Law]) -> bool:
     """A quick proof that there is no cycle: all that comes back to a variable is a read of its earlier elements."""
-    for law in laws:
-        if law.variable in law.parents:
-            firsts = law.positions.reshape(law.plate.size, -1)[:, :1]
-            if (law.positions.reshape(law.plate.size, -1) < firsts).any():
-                return False
-            for source, rows, at in law.reads():
-                if source is law.variable:
-                    if rows is None or at is None or not (at < firsts.take(rows)).all():
-                        return False
-                elif law.variable in source.sources:
+    own = (law for law in laws if law.variable in law.parents)
+    return all(map(_reads_earlier_elements, own)) and not parents_first(laws, ignoring_own=True)[1]
+
+
+def _reads_earlier_elements(law: Law) -> bool:
+    if not isinstance(value := law.value.expr, Take):
+        return False
+    first = substitute(value.position, dict.fromkeys(law.value.dims, ZERO))
+    margins = [value.position - first + 1] if law.value.dims else []
+    for expr in law.distribution.expressions():
+        for node, used in uses(expr, lambda node: value.source in node.sources):
+            if isinstance(node, Take) and value.source in node.source.sources:
+                if node.source is not value.source:
                     return False
-    return not parents_first(laws, ignoring_own=True)[1]
+                margins.append(where(used, first - node.position, 1))
+    return all(isinstance(margin, Constant) and margin.extent.low > 0 for margin in margins)
 
 
 class Dependencies:
@@ -58,8 +62,7 @@ class Dependencies:
         self.defined = np.zeros(self.elements, bool)
         for law in self._unconnected:
             assert law.variable is not None
-            places = law.positions
-            self.of(law.variable, self.defined)[places if places.min(initial=0) >= 0 else places[places >= 0]] = True
+            self.of(law.variable, self.defined)[law.defined] = True
 
     def of(self, variable: Source, flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """A view of the flags of one variable's elements."""

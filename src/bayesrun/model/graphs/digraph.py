@@ -75,6 +75,8 @@ class Digraph:
 
     def order(self) -> tuple[Ints32, list[int]]:
         """The nodes with parents first, as far as cycles allow, and one cycle (along its arcs) if there is any."""
+        if all((parents < children).all() for children, parents in zip(self._children, self._parents, strict=True)):
+            return np.arange(self.size, dtype=np.int32), []
         order, path, cycle = (np.empty(self.size, np.int32) for _ in range(3))
         length = self._run(_search, self._arcs[0][:-1].copy(), np.zeros(self.size, np.uint8), path, order, cycle)
         return order, cycle[:length].tolist()

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from bayesrun.algebra.build import total
+from bayesrun.algebra.build import counter, total
 from bayesrun.algebra.evaluate import evaluate
-from bayesrun.algebra.graph import Apply, Array, Axis, Constant, Expr, Source, Take, Variable, walk
+from bayesrun.algebra.graph import Apply, Array, Axis, Constant, Expr, Positions, Source, Take, Variable, walk
 from bayesrun.algebra.reads import uses
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.distributions.base import Distribution
@@ -54,21 +54,21 @@ def _symbolic(model: Model) -> list[Law]:
 
 def _coverage(model: Model) -> Iterator[BayesError]:
     """Every element has one law, unless its variable has none at all, and every observation has one at most."""
-    claims: dict[str, list[tuple[RandomVariable, np.ndarray | None, Span | None]]] = {}
+    claims: dict[str, list[tuple[RandomVariable, Positions | slice, Span | None]]] = {}
     for law in model.laws:
         if law.variable and law.variable.role != "missing":
-            claims.setdefault(law.name, []).append((law.variable, law.positions.ravel(), law.span))
-    for seen in model.observations:
-        claims.setdefault(seen.law.name, []).append((seen.data, seen.positions, seen.law.span))
-    for (variable, positions, _), *others in claims.values():
-        if not others and (positions is None or variable.size == len(positions) == 1):
-            continue
-        parts = [positions, *(own for _, own, _ in others)]
-        if all(own is not None for own in parts) and each_once(parts, variable.size):  # type: ignore[arg-type]
+            claims.setdefault(law.name, []).append((law.variable, law.defined, law.span))
+    for law, data, positions in model.observations:
+        claims.setdefault(law.name, []).append(
+            (data, slice(0, data.size) if positions is None else positions, law.span)
+        )
+    for own in claims.values():
+        variable = own[0][0]
+        if each_once([part for _, part, _ in own], variable.size):
             continue
         counts = np.zeros(variable.size, int)
-        for _, positions, span in [(variable, positions, _), *others]:  # noqa: B020
-            counts += 1 if positions is None else np.bincount(positions, minlength=variable.size)
+        for _, part, span in own:
+            np.add.at(counts, part, 1)
             if counts.max() > 1:
                 name = variable.element_name(int(counts.argmax()))
                 yield ModelError(f"`{name}` is given a distribution twice", span, "define each element once")
@@ -133,10 +133,10 @@ def _first_gap(expr: Expr, plate: Axis) -> int | None:
         own = isinstance(node, Constant) and node.extent.has_gaps
         if own or not tainted.isdisjoint(node.children):
             tainted.add(node)
-    for node, used in uses(expr, tainted.__contains__):
+    for node, used in uses(expr, tainted.__contains__) if tainted else ():
         if isinstance(node, Constant):
-            rows = Constant(np.arange(plate.size), (plate,))
-            if (row := first_where(Constant(np.isnan(node.values), node.axes) & used, rows)) is not None:
+            gaps = Constant(np.isnan(node.values), node.axes)
+            if (row := first_where(gaps & used, counter(plate))) is not None:
                 return int(row)
     return None
 
@@ -181,34 +181,40 @@ def _leaves(distribution: Distribution) -> Iterator[Distribution]:
 
 def _forbidden_values(model: Model) -> Iterator[BayesError]:
     """A variable used as it stands, or scaled, where part of its own range is not allowed."""
-    defining: dict[Source, list[Law]] = {}
+    defining: dict[Source | None, list[Law]] = {}
     for law in _symbolic(model):
-        if law.variable:
-            defining.setdefault(law.variable, []).append(law)
+        defining.setdefault(law.variable, []).append(law)
     for law in _symbolic(model):
         for argument, expr, low, high in law.distribution.requirements():
-            read = expr
-            while isinstance(read, Apply) and read.operation in ("mul", "div", "sqrt") and (low, high) == (0, math.inf):
-                random = [child for child in read.children if child.sources]
-                if len(random) > 1 or any(range_of(child).low < 0 for child in read.children if not child.sources):
-                    break
-                read = random[0]
+            read = _unscaled(expr) if (low, high) == (0, math.inf) else expr
             if not isinstance(read, Take) or not isinstance(read.position, Constant):
                 continue
             for prior in defining.get(read.source, ()):
-                support = prior.distribution.support
-                reach = range_of_support(prior.distribution)
-                if support.kind == "real" and np.isin(read.position.positions, prior.positions).any():
-                    below = reach.low < low and not support.lower.sources
-                    above = reach.high > high and not support.upper.sources
-                    if below or above:
-                        bounds = ", ".join([f"lower = {low:g}"] * below + [f"upper = {high:g}"] * above)
-                        yield ModelError(
-                            f"`{prior.name}` can be {f'below {low:g}' if below else f'above {high:g}'}, "
-                            f"and is used as `{argument}` on line {law.span.line if law.span else '?'}",
-                            prior.span,
-                            f"add `{bounds}` to its distribution",
-                        )
+                support, reach = prior.distribution.support, range_of_support(prior.distribution)
+                below = reach.low < low and not support.lower.sources
+                above = reach.high > high and not support.upper.sources
+                if (
+                    (below or above)
+                    and support.kind == "real"
+                    and np.isin(read.position.positions, prior.positions).any()
+                ):
+                    bounds = ", ".join([f"lower = {low:g}"] * below + [f"upper = {high:g}"] * above)
+                    yield ModelError(
+                        f"`{prior.name}` can be {f'below {low:g}' if below else f'above {high:g}'}, "
+                        f"and is used as `{argument}` on line {law.span.line if law.span else '?'}",
+                        prior.span,
+                        f"add `{bounds}` to its distribution",
+                    )
+
+
+def _unscaled(expr: Expr) -> Expr:
+    """Without roots and constant factors, which leave its sign alone."""
+    while isinstance(expr, Apply) and expr.operation in ("mul", "div", "sqrt"):
+        random = [child for child in expr.children if child.sources]
+        if len(random) != 1 or any(range_of(child).low < 0 for child in expr.children if not child.sources):
+            break
+        expr = random[0]
+    return expr
 
 
 def _sums(model: Model) -> Iterator[BayesError]:
@@ -220,7 +226,7 @@ def _sums(model: Model) -> Iterator[BayesError]:
             if chances is not None and chances.dims and chances.expr.sources:
                 rng = np.random.default_rng(0)
                 if law.plate.size > _ENOUGH_ROWS and _rows_are_alike(chances.expr, law.plate):
-                    some = Constant(np.arange(_ENOUGH_ROWS), (Axis(_ENOUGH_ROWS),))
+                    some = counter(Axis(_ENOUGH_ROWS))
                     chances = Array(substitute(chances.expr, {law.plate: some}), chances.dims)
                 values = {
                     s: _plausible(s, s in simplices, rng) for s in chances.expr.sources if isinstance(s, Variable)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesrun.algebra.arrays import fresh
 from bayesrun.algebra.build import ONE, ZERO, number
 from bayesrun.algebra.graph import Array, Axis, Constant, Expr
 from bayesrun.distributions.base import Distribution
@@ -95,7 +94,9 @@ class Lowering:
             raise ModelError(f"{wanted} is needed here, not {shape_text(value.shape)}", node.span, "check its indices")
         if value.mask is not ONE:
             raise ModelError("some elements of this array are not defined", node.span, "select the ones that are")
-        value = value.over([Axis(size) for size in value.shape])
+        if not value.dims:
+            return value.array
+        value = value.fresh()
         rows = value._replace(dims=value.dims[:lead], labels=value.labels[:lead])
         if lead and not self.rows.dims:
             self.rows = rows.holding(ONE)
@@ -110,7 +111,7 @@ class Lowering:
             elif self.labels is not None and len(self.labels) == dim.size:
                 ordered = matched(Value(array.expr, (dim,), (labels,)), Value(ONE, (dim,), (self.labels,)))
                 array = Array(ordered.expr, array.dims)
-        return fresh(array)
+        return array
 
     def _family(self, scope: Scope, node: ast.Call) -> Distribution:
         parameters = bind(node.function, len(node.arguments), [named.name for named in node.named])

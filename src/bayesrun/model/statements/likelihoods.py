@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesrun.algebra.arrays import positions_of
 from bayesrun.algebra.build import ONE
 from bayesrun.algebra.evaluate import evaluate
 from bayesrun.algebra.graph import Array, Axis, Constant, Positions, Take, Variable
@@ -87,22 +88,15 @@ def lower_likelihood(names: Namespace, statement: ast.Likelihood) -> Observation
         if data.mask is not ONE:
             raise ModelError(f"some elements of `{name}` are not defined", hint="select the ones that are")
         frame = _frame(data, lowered, target.span.text)
-    axes, event = (
-        (*region.axes, *frame.dims[: len(frame.dims) - len(lowered.distribution.shape)]),
-        frame.dims[len(frame.dims) - len(lowered.distribution.shape) :],
-    )
-    law = flat_law(
-        name,
-        axes,
-        Array(matched(data, frame).expr if data.dims else data.expr, event),
-        lowered.distribution,
-        statement.span,
-    )
+    lead = len(frame.dims) - len(lowered.distribution.shape)
+    axes, event = (*region.axes, *frame.dims[:lead]), frame.dims[lead:]
+    value = Array(matched(data, frame).expr if data.dims else data.expr, event)
+    law = flat_law(name, axes, value, lowered.distribution, statement.span)
     positions = None
     if place is not None:
         read = matched(place, frame).expr
         assert isinstance(read, Take)
-        positions = evaluate(Array(read.position, (*axes, *event)), {}).ravel().astype(np.intp)
+        positions = positions_of(read.position, (*axes, *event))
     if law.variable is not None:
         widen(law.variable, law.distribution)
     observation = Observation(law, labelled, positions)
@@ -144,7 +138,7 @@ def _summarised(name: str, summary: Summary, lowered: Lowered, statement: ast.Li
         raise ModelError(message, statement.distribution.span, "give the rows themselves")
     support = lowered.distribution.support
     outside = (Constant(summary.mean) < support.lower) | (Constant(summary.mean) > support.upper)
-    if outside is ONE or (isinstance(outside, Constant) and float(outside)):
+    if outside.scalar:
         message = f"the mean of `{name}` is {summary.mean:g}, which {innermost(lowered.distribution).name} cannot give"
         raise DataError(message, statement.observed.span, "check the summary")
     if lowered.distribution.discrete and abs((count := summary.rows * summary.mean) - round(count)) > 1e-6:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from bayesrun.algebra.arrays import unravel
-from bayesrun.algebra.build import counter, flat_position, take
-from bayesrun.algebra.evaluate import evaluate
-from bayesrun.algebra.graph import Array, Axis, Piece, Positions, Recurrence, Source, shape_of
+from bayesrun.algebra.arrays import positions_of, unravel
+from bayesrun.algebra.build import row_major, take
+from bayesrun.algebra.graph import Axis, Piece, Positions, Recurrence, Source
 from bayesrun.algebra.reads import reads
 from bayesrun.algebra.rewrite import settled, substitute
 from bayesrun.errors import ModelError
@@ -46,13 +46,13 @@ class Recursion:
     def join(self, layout: Layout, trailing: tuple[Labels, ...]) -> None:
         if layout.name not in self.members:
             self.members[layout.name] = layout, self.recurrence.size, trailing
-            self.recurrence.size += int(np.prod([*layout.shape, *map(len, trailing)]))
+            self.recurrence.size += math.prod([*layout.shape, *map(len, trailing)])
 
     def value(self, name: str, source: Source | None = None) -> Value:
         layout, offset, trailing = self.members[name]
         labels = (*layout.domain, *trailing)
         dims = tuple(Axis(len(own)) for own in labels)
-        position = offset + flat_position([counter(dim) for dim in dims], shape_of(dims))
+        position = offset + row_major(dims)
         return Value(
             take(source or self.recurrence, position), dims, labels, mask=layout.mask(dims[: len(layout.shape)])
         )
@@ -65,10 +65,9 @@ class Recursion:
                 hint = "put the statement for its first element before the others"
                 raise ModelError(f"the elements of `{name}` differ in shape", region.span, hint)
             dims = (*region.axes, *value.dims)
-            position = offset + flat_position([place, *map(counter, value.dims)], (0, *shape))
+            position = offset + row_major(value.dims, place)
             axis, indices = unravel(dims)
-            positions = evaluate(Array(position, dims), {}).ravel().astype(np.intp)
-            self._pieces.append(Piece(axis, positions, substitute(numeric(value).expr, indices)))
+            self._pieces.append(Piece(axis, positions_of(position, dims), substitute(numeric(value).expr, indices)))
 
     def close(self) -> Source:
         found = schedule_of(self.recurrence, self._pieces)
@@ -84,7 +83,7 @@ class Recursion:
 
     def _endless(self, cycle: list[int]) -> ModelError:
         layout, offset, trailing = next(m for m in reversed(self.members.values()) if m[1] <= cycle[0])
-        position = (cycle[0] - offset) // int(np.prod([len(labels) for labels in trailing]))
+        position = (cycle[0] - offset) // math.prod(map(len, trailing))
         return ModelError(
             f"`{layout.element_name(position)}` is defined in terms of itself",
             layout.regions[layout.owner[position]].span,

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesrun.algebra.arrays import unravel
-from bayesrun.algebra.build import ONE, flat_position, select
+from bayesrun.algebra.arrays import covered, positions_of, unravel
+from bayesrun.algebra.build import ONE, flat_position, row_major, select
 from bayesrun.algebra.evaluate import evaluate
 from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, shape_of
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.errors import ModelError, Span, located
 from bayesrun.model.expressions.scope import Scope
-from bayesrun.model.expressions.values import Value, as_text, common_states, matched, shape_text
+from bayesrun.model.expressions.values import Value, as_text, common_states, matched, shape_text, translated
 from bayesrun.model.variables import Labels, element_name
 from bayesrun.syntax import nodes as ast
 
@@ -46,11 +47,9 @@ class Region(NamedTuple):
             )
         return [index for index in indices if index is not None]
 
-    def each(self, expr: Expr) -> np.ndarray:
-        """A constant's value at each place of the region, in row-major order."""
-        if not self.axes and isinstance(expr, Constant):
-            return expr.values.ravel()
-        return evaluate(Array(expr, self.axes), {}).ravel()
+    def positions(self, expr: Expr) -> Positions:
+        """A constant's whole number at each place of the region, in row-major order."""
+        return positions_of(expr, self.scope.axes)
 
 
 def base_of(target: ast.Expression) -> ast.Expression:
@@ -74,23 +73,21 @@ def binds(target: ast.Expression) -> bool:
 def region_of(scope: Scope, *targets: ast.Expression) -> Region:
     """Binds the binders of all `targets`, and gives the indices of the first. A range as an index binds no name."""
     nodes = [target.indices if isinstance(target, ast.Index) else () for target in targets]
+    if not any(nodes):
+        return Region(scope, (), targets[0].span)
     for binder in (node for indices in nodes for node in indices if isinstance(node, ast.Binder)):
         with located(binder.span):
             if binder.name in scope.bound:
                 raise ModelError(f"`{binder.name}` is bound twice", hint="give each index its own name")
             scope = _bind(scope, binder.name, scope.binder_values(binder.values))
-    names: list[str | ast.Expression] = []
-    for slot, node in enumerate(nodes[0]):
-        if not isinstance(node, ast.Binder | ast.Star) and scope.value(node).dims:
+    # Each index is bound, so that it follows if a later range merges the axes. No binder has a line break in its name.
+    names = [node.name if isinstance(node, ast.Binder) else f"\n{slot}" for slot, node in enumerate(nodes[0])]
+    for name, node in zip(names, nodes[0], strict=True):
+        if not isinstance(node, ast.Binder | ast.Star):
             with located(node.span):
-                scope = _bind(scope, str(slot), scope.binder_values(node))
-            names.append(str(slot))
-        else:
-            names.append(node.name if isinstance(node, ast.Binder) else node)
-    indices = tuple(
-        scope.bound[name] if isinstance(name, str) else None if isinstance(name, ast.Star) else scope.value(name)
-        for name in names
-    )
+                value = scope.value(node)
+                scope = _bind(scope, name, scope.binder_values(node)) if value.dims else scope.bind(name, value)
+    indices = tuple(map(scope.bound.get, names))
     return Region(scope, indices, targets[0].span)
 
 
@@ -114,12 +111,16 @@ def _bind(scope: Scope, name: str, values: Value) -> Scope:
     return inner
 
 
-def each_once(parts: Sequence[Positions], size: int) -> bool:
+def each_once(parts: Sequence[Positions | slice], size: int) -> bool:
     """Whether some positions below `size` are, between them, all of those and none twice."""
+    count = sum([part.stop - part.start if isinstance(part, slice) else len(part) for part in parts])
+    return count == size and (size == 1 or _between_them(parts, size))
+
+
+def _between_them(parts: Iterable[Positions | slice], size: int) -> bool:
     taken = np.zeros(size, bool)
-    if sum(map(len, parts)) == size:
-        for positions in parts:
-            taken[positions] = True
+    for part in parts:
+        taken[part] = True
     return bool(taken.all())
 
 
@@ -141,61 +142,56 @@ class Layout:
         self.shape = tuple(map(len, self.domain))
         regions[0].scope.names.budget.require(math.prod(self.shape), f"`{name}`", regions[0].span)
         self.places = [flat_position([at[piece] for _, at in columns], self.shape) for piece in range(len(regions))]
-        self.positions: list[Positions] = [
-            region.each(place).astype(np.intp) for region, place in zip(regions, self.places, strict=True)
-        ]
-        self.owner = self._owners()
+        self._covered = [covered(place, region.axes) for region, place in zip(regions, self.places, strict=True)]
+        self.complete = each_once(self._covered, math.prod(self.shape))
+        if not self.complete:
+            self._refuse_overlaps()
 
     def _label(self, indices: Sequence[Value], fixed: Labels) -> tuple[Labels, list[Expr]]:
         """One dimension's labels, and each region's positions along it."""
+        constants = [index.expr for index in indices if isinstance(index.expr, Constant) and index.expr.extent.finite]
         for region, index in zip(self.regions, indices, strict=True):
-            if not isinstance(index.expr, Constant) or not np.isfinite(index.expr.values).all():
+            if index.expr not in constants:
                 raise ModelError(
                     "the indices of a declaration must be constant, with none missing", region.span, "use a range"
                 )
-        if any(index.states is not None for index in indices) and any(region.size for region in self.regions):
-            values = common_states([as_text(index) for index in indices])
-            states = values[0].states or ()
-            codes = np.concatenate(
-                [region.each(value.expr) for region, value in zip(self.regions, values, strict=True)]
-            )
-            texts = tuple(
-                dict.fromkeys([*map(str, fixed), *(states[int(code)] for code in dict.fromkeys(codes.tolist()))])
-            )
-            position = {text: at for at, text in enumerate(texts)}
-            meaning = np.array([position.get(state, 0) for state in states])
-            return texts, [Constant(meaning[_constant(value).positions], value.expr.axes) for value in values]
-        taken = [
-            _constant(index).values.ravel() for region, index in zip(self.regions, indices, strict=True) if region.size
-        ]
-        numbers = np.concatenate([np.array(fixed, dtype=np.float64), *taken])
-        start = float(numbers.min()) if numbers.size else 1.0
-        if numbers.max(initial=start) - start <= numbers.size and (numbers == np.floor(numbers)).all():
-            used = np.zeros(int(numbers.max(initial=start - 1) - start) + 1, bool)
-            used[(numbers - start).astype(np.intp)] = True
-            if used.all():
-                places = (np.clip(_constant(index).values - start, 0, len(used)) for index in indices)
-                return range(int(start), int(start) + len(used)), [
-                    Constant(own, index.expr.axes) for own, index in zip(places, indices, strict=True)
-                ]
-        numbers = np.unique(numbers)
-        return tuple(numbers.tolist()), [
-            Constant(np.searchsorted(numbers, _constant(index).values), index.expr.axes) for index in indices
-        ]
+        taken = [own for region, own in zip(self.regions, constants, strict=True) if region.size]
+        if any(index.states is not None for index in indices) and (taken or fixed):
+            return self._label_by_text(indices, fixed)
+        taken += [Constant(fixed, (Axis(len(fixed)),))] if fixed else []
+        start = int(min([own.extent.low for own in taken], default=1))
+        size = int(max([own.extent.high for own in taken], default=0)) - start + 1
+        if all(own.extent.whole for own in taken) and size <= sum([math.prod(shape_of(own.axes)) for own in taken]):
+            places = {own: own - start for own in (*constants, *taken)}
+            if _between_them([covered(places[own], own.axes) for own in taken], size):
+                return range(start, start + size), [places[own] for own in constants]
+        numbers = np.unique(np.concatenate([own.values.ravel() for own in taken]))
+        return tuple(numbers.tolist()), [Constant(np.searchsorted(numbers, own.values), own.axes) for own in constants]
 
-    def _owners(self) -> Positions:
-        """Which region defines each element, or -1."""
-        size = math.prod(self.shape)
-        owner = np.full(size, -1, np.min_scalar_type(-1 - len(self.regions)))
-        sound = each_once(self.positions, size)
-        for piece, (region, positions) in enumerate(zip(self.regions, self.positions, strict=True)):
-            if not sound and (twice := (owner[positions] >= 0) | (np.bincount(positions)[positions] > 1)).any():
+    def _label_by_text(self, indices: Sequence[Value], fixed: Labels) -> tuple[Labels, list[Expr]]:
+        values = common_states([as_text(index) for index in indices])
+        states = values[0].states or ()
+        codes = np.concatenate([own.positions(value.expr) for own, value in zip(self.regions, values, strict=True)])
+        texts = tuple(dict.fromkeys([*map(str, fixed), *(states[code] for code in dict.fromkeys(codes.tolist()))]))
+        position = {text: at for at, text in enumerate(texts)}
+        return texts, [translated(value.expr, [position.get(state, 0) for state in states]) for value in values]
+
+    def _refuse_overlaps(self) -> None:
+        owner = np.full(math.prod(self.shape), -1)
+        for piece, (region, place) in enumerate(zip(self.regions, self.places, strict=True)):
+            positions = region.positions(place)
+            if (twice := (owner[positions] >= 0) | (np.bincount(positions)[positions] > 1)).any():
                 position = int(positions[twice][0])
                 first = self.regions[owner[position]].span if owner[position] >= 0 else region.span
-                message = f"`{self.element_name(position)}` is defined twice"
-                raise ModelError(
-                    message, region.span, f"it is also defined on line {first.line}; define each element once"
-                )
+                hint = f"it is also defined on line {first.line}; define each element once"
+                raise ModelError(f"`{self.element_name(position)}` is defined twice", region.span, hint)
+            owner[positions] = piece
+
+    @cached_property
+    def owner(self) -> Positions:
+        """Which region defines each element, or -1."""
+        owner = np.full(math.prod(self.shape), -1, np.min_scalar_type(-1 - len(self.regions)))
+        for piece, positions in enumerate(self._covered):
             owner[positions] = piece
         return owner
 
@@ -203,7 +199,7 @@ class Layout:
         return element_name(self.name, self.domain, position)
 
     def mask(self, dims: tuple[Axis, ...]) -> Expr:
-        return ONE if (self.owner >= 0).all() else Constant(self.owner.reshape(self.shape) >= 0, dims)
+        return ONE if self.complete else Constant(self.owner.reshape(self.shape) >= 0, dims)
 
     def assemble(self, pieces: Sequence[Value]) -> Value:
         """One array from each region's value. The values' own dims become its last dims."""
@@ -213,21 +209,18 @@ class Layout:
                 shapes = f"{shape_text(first.shape)} and {shape_text(piece.shape)}"
                 message = f"elements of `{self.name}` differ in shape: {shapes}"
                 raise ModelError(message, region.span, "every element of an array has the same shape")
-        first = first.over([Axis(size) for size in first.shape])
+        first = first.fresh()
         pieces = [matched(piece, first) if piece.dims else piece for piece in common_states(pieces)]
         labels = (*self.domain, *first.labels)
-        if (
-            len(pieces) == 1
-            and shape_of(self.regions[0].axes) == self.shape
-            and (np.diff(self.positions[0]) == 1).all()
-        ):
-            return pieces[0]._replace(dims=(*self.regions[0].axes, *first.dims), labels=labels)
+        only = self.regions[0]
+        if len(pieces) == 1 and shape_of(only.axes) == self.shape and _are_in_order(self.places[0], only.axes):
+            return pieces[0]._replace(dims=(*only.axes, *first.dims), labels=labels)
         dims = tuple(map(Axis, self.shape))
         owner = self.owner.reshape(self.shape)
         options = []
-        for region, positions, piece in zip(self.regions, self.positions, pieces, strict=True):
+        for region, place, piece in zip(self.regions, self.places, pieces, strict=True):
             row = np.zeros(owner.size, np.intp)
-            row[positions] = np.arange(len(positions))
+            row[region.positions(place)] = np.arange(region.size)
             # Flat, since NumPy 2.4 unravels a long array of one column wrongly.
             indices = np.unravel_index(row, shape_of(region.axes)) if region.axes and region.size else ()
             at = {
@@ -238,6 +231,6 @@ class Layout:
         return Value(expr, (*dims, *first.dims), labels, pieces[0].states, self.mask(dims))
 
 
-def _constant(value: Value) -> Constant:
-    assert isinstance(value.expr, Constant)
-    return value.expr
+def _are_in_order(place: Expr, axes: tuple[Axis, ...]) -> bool:
+    gaps = place - row_major(axes)
+    return isinstance(gaps, Constant) and gaps.extent.low >= gaps.extent.high

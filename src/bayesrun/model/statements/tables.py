@@ -52,11 +52,10 @@ class Lookup:
         shape = tuple(map(len, self.states))
         hint = "use fewer parents, add nodes in between, or use `NoisyOr`"
         region.scope.names.budget.require(math.prod(shape) * (width + 1), "this table", region.span, hint)
-        self.which: Positions = np.full(shape, -1)
-        written = [tuple(key.text if type(key) is ast.Label else None for key in row.keys) for row in rows]
-        if written == list(islice(product(*self.states), len(rows) + 1)):
-            self.which = np.arange(len(rows)).reshape(shape)
+        if type(rows) is ast.PlainRows and rows.keys == list(islice(product(*self.states), len(rows) + 1)):
+            self.which: Positions = np.arange(len(rows)).reshape(shape)
             return
+        self.which = np.full(shape, -1)
         faults: list[BayesError] = []
         for position, row in enumerate(rows):
             try:
@@ -124,7 +123,7 @@ class Lookup:
                 return None
             if not isinstance(read.source, RandomVariable) or read.source.states != key.states:
                 return None
-            columns.append(Column(read.source, self.region.each(read.position).astype(np.intp)))
+            columns.append(Column(read.source, self.region.positions(read.position)))
         return columns
 
 
@@ -181,12 +180,15 @@ def _lower_table(
 
 def _tidy_numbers(rows: Sequence[ast.Row], width: int) -> Floats | None:
     """The usual table, of written probabilities with nothing to remark on, needs no expressions."""
-    written = [plain_numbers(row.entries) for row in rows]
-    if not all(own and len(own) == width and min(own) >= 0 and abs(sum(own) - 1) <= _UNREMARKED for own in written):
+    if type(rows) is not ast.PlainRows or set(map(len, rows.numbers)) != {width} or min(map(min, rows.numbers)) < 0:
         return None
-    numbers = np.array(written)
-    sums = numbers.sum(axis=1, keepdims=True)
-    return np.where(np.abs(sums - 1) < _ROUNDING, numbers, numbers / sums)
+    sums = list(map(sum, rows.numbers))
+    worst = max(max(sums) - 1, 1 - min(sums))
+    if worst > _UNREMARKED:
+        return None
+    if worst < _ROUNDING:
+        return np.array(rows.numbers)
+    return np.array(rows.numbers) / np.array([1 if abs(own - 1) < _ROUNDING else own for own in sums])[:, None]
 
 
 def _names_a_distribution(node: ast.Expression) -> bool:

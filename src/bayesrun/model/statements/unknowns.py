@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesrun.algebra.arrays import unravel
-from bayesrun.algebra.build import ONE, counter, flat_position, take
+from bayesrun.algebra.build import ONE, row_major, take
 from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, Take, shape_of
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.distributions.base import Distribution
@@ -87,6 +87,8 @@ class Unknown:
     def existing(self) -> Positions | None:
         """The variable's elements that are random, or None if all are."""
         random = [not isinstance(statement, ast.Let) for statement in self._statements]
+        if self.layout.complete and all(random):
+            return None
         owned = np.array([*random, False])[self.layout.owner]
         return None if owned.all() else np.flatnonzero(np.repeat(owned, self.variable.size // len(owned)))
 
@@ -133,7 +135,11 @@ class Unknown:
     def _assemble(self) -> Value:
         whole = from_variable(self.variable)
         if not any(isinstance(statement, ast.Let) for statement in self._statements):
-            return whole._replace(mask=self.layout.mask(whole.dims[: len(self.layout.shape)]))
+            return (
+                whole
+                if self.layout.complete
+                else whole._replace(mask=self.layout.mask(whole.dims[: len(self.layout.shape)]))
+            )
         pieces = []
         for at, (statement, region) in enumerate(zip(self._statements, self.layout.regions, strict=True)):
             if isinstance(statement, ast.Let):
@@ -149,7 +155,7 @@ class Unknown:
 
     def _elements(self, place: Expr) -> Array:
         dims = tuple(Axis(len(labels)) for labels in self._trailing)
-        return Array(take(self.variable, flat_position([place, *map(counter, dims)], (0, *shape_of(dims)))), dims)
+        return Array(take(self.variable, row_major(dims, place)), dims)
 
     def _distribution(self, at: int) -> Lowered:
         if at not in self._lowered:
@@ -224,7 +230,7 @@ class Unknown:
         found = lower_table(region, table, self._states, self._notes)
         if isinstance(found, Lowered):
             return self._law(region, target.array, found, table.span)
-        return TableLaw(Column(self.variable, region.each(read.position).astype(np.intp)), *found, table.span)
+        return TableLaw(Column(self.variable, region.positions(read.position)), *found, table.span)
 
     def _law(self, region: Region, value: Array, lowered: Lowered, span: Span) -> Law:
         distribution, axes, dims = lowered.distribution, region.axes, value.dims
