@@ -132,13 +132,8 @@ def _view(constant: Constant, indices: list[Expr | Axis]) -> Constant | None:
 def call(function: str | Routine, argument: Array) -> Source:
     """A matrix operation on an array with no free axes, computed now if it can be."""
     if not isinstance(argument.expr, Constant):
-<<<<<<< HEAD
         return _calls.setdefault((function, argument), Call(function, argument))
-    values = np.broadcast_to(align(argument.expr.values, argument.expr.axes, argument.dims), shape_of(argument.dims))
-=======
-        return Call(function, argument)
     values = spread(argument.expr.values, argument.expr.axes, argument.dims)
->>>>>>> 8a40fe5 (wip)
     with np.errstate(all="ignore"):
         return Stored(Call(function, argument).compute(values[None]))
 
