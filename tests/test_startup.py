@@ -12,7 +12,7 @@ UNWANTED = {
     *("lark", "narwhals", "numba", "pandas", "polars", "pyarrow", "xarray"),
     *("scipy.integrate", "scipy.optimize", "scipy.stats"),
     *("bayesrun.cluster", "bayesrun.colouring", "bayesrun.notebook", "bayesrun.output.frames"),
-    *("bayesrun.output.pictures", "bayesrun.queries.rows.scoring"),
+    *("bayesrun.output.charts", "bayesrun.output.html", "bayesrun.output.pictures", "bayesrun.queries.rows.scoring"),
 }
 
 

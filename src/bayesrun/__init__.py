@@ -1,25 +1,24 @@
 """bayesrun: an interpreter for `.bayes` files, exact wherever that is possible."""
 
-from __future__ import annotations
+import sys
 
-from typing import TYPE_CHECKING
+from bayesrun.version import __version__ as __version__
 
-from bayesrun.errors import (
-    BayesError,
-    ClusterError,
-    DataError,
-    InferenceError,
-    LimitError,
-    ModelError,
-    ParseError,
-    WithheldError,
-)
-
+TYPE_CHECKING = False  # as in `typing`, which is slow to import
 if TYPE_CHECKING:
+    from bayesrun.answers import Answer, Answers
     from bayesrun.api import Model, load, loads, run
-    from bayesrun.queries.answer import Answer, Answers
+    from bayesrun.errors import (
+        BayesError,
+        ClusterError,
+        DataError,
+        InferenceError,
+        LimitError,
+        ModelError,
+        ParseError,
+        WithheldError,
+    )
 
-__version__ = "0.2.0"
 __all__ = [
     "Answer",
     "Answers",
@@ -37,6 +36,9 @@ __all__ = [
     "run",
 ]
 
+# Where the pickles of 0.1.0 and 0.2.0 look for `Answer` and `Answers`.
+sys.modules["bayesrun.queries.answer"] = sys.modules[__name__]
+
 
 def load_ipython_extension(shell: object) -> None:
     """What `%load_ext bayesrun` calls."""
@@ -46,10 +48,11 @@ def load_ipython_extension(shell: object) -> None:
 
 
 def __getattr__(name: str) -> object:
-    """The rest is imported on first use, so that the command can set NumPy up before that is loaded."""
+    """Nothing is imported until it is used, so that the command can first catch Ctrl-C and set NumPy up."""
     if name not in __all__:
         raise AttributeError(f"module 'bayesrun' has no attribute {name!r}")
-    from bayesrun import api
+    from importlib import import_module
 
-    globals()[name] = found = getattr(api, name)
+    home = import_module("bayesrun.errors" if name.endswith("Error") else "bayesrun.api")
+    globals()[name] = found = getattr(home, name)
     return found

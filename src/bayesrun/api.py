@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from bayesrun.errors import BayesError, listing, raise_all
-from bayesrun.evaluator import Evaluator
-from bayesrun.formats.files import FileLoader, read_declarations
-from bayesrun.limits import Budget, memory_size
+from bayesrun.answers import Answer, Answers
+from bayesrun.errors import BayesError, listing
+from bayesrun.evaluator import Evaluator, declarations_in
+from bayesrun.formats.files import FileLoader
+from bayesrun.limits import Budget
 from bayesrun.model.declarations import Declarations
 from bayesrun.model.inputs import DataValue
-from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import Settings
-from bayesrun.queries.answer import Answer, Answers
-from bayesrun.queries.evidence import conditions_from
-from bayesrun.queries.question import Context, Question
-from bayesrun.queries.statement import with_options
+from bayesrun.queries.options import budget_of, on_cluster, settings_of
+from bayesrun.queries.question import Context
+from bayesrun.queries.reply import Failure, attempt
 
 
 class Model:
@@ -41,7 +41,7 @@ class Model:
         return f"<Model of {listing((variable.name for variable in self._evaluator.model.variables), most=8)}>"
 
     def _repr_html_(self) -> str:
-        from bayesrun.output.markup import model_cell
+        from bayesrun.output.html.markup import model_cell
 
         return model_cell(self._evaluator.model)
 
@@ -55,28 +55,24 @@ class Model:
         return tuple(self._evaluator.model.notes)
 
     def _with(self, options: dict[str, Any]) -> Settings:
-        if not options:
-            return self._settings
-        budget = self._settings.budget.limited(options.pop("threads", None), options.pop("max_time", None))
-        budget = _on_cluster(budget, options.pop("cluster", None))
-        return with_options(Settings(unchecked=bool(options.pop("unchecked", False)), budget=budget), options)
+        return settings_of(self._settings.budget, **options) if options else self._settings
+
+    def _context(self, options: dict[str, Any], given: Mapping[str, Any] | None = None) -> Context:
+        return self._evaluator.context(self._with(options), given)
 
     def query(self, text: str, given: Mapping[str, Any] | None = None, **options: Any) -> Answer:
         """Answer one query. `given` maps variables to their states or values; None and NaN are not observed."""
-        return self._evaluator.ask(text, self._with(options), given)
+        return Answer.of(self._evaluator.ask(text, self._with(options), given))
 
     def run(self, **options: Any) -> Answers:
         """Answer the model's own queries."""
-        return self._evaluator.run(self._with(options))
+        return Answers.of(*self._evaluator.run(self._with(options)))
 
     def attempts(self, **options: Any) -> Iterator[Answer | BayesError]:
         """As `run`, but a query that fails gives its fault in place of an answer, and the rest go on."""
-        settings = self._with(options)
-        for query in self._evaluator.queries:
-            try:
-                yield self._evaluator.answer(query, settings)
-            except BayesError as error:
-                yield error
+        context = self._context(options)
+        for outcome in (attempt(query, context) for query in self._evaluator.queries):
+            yield outcome.error if isinstance(outcome, Failure) else Answer.of(outcome)
 
     def score(
         self,
@@ -91,27 +87,12 @@ class Model:
 
         With `output`, they are written to that file or folder as they come, and nothing is returned.
         """
-        import warnings
+        from bayesrun.queries.rows.frames import scored
 
-        import numpy as np
-
-        from bayesrun.formats.tables.frames import as_table, with_columns
-        from bayesrun.queries.rows.each import EachRow
-        from bayesrun.queries.rows.sinks import file_sink, list_sink
-
-        evaluator, query, parts = self._evaluator, self._evaluator.query(text), list[Mapping[str, Any]]()
-        sink = list_sink(parts) if output is None else file_sink(output)
-        each = EachRow(evaluator.model, query.question, query.again, as_table(rows, "rows"))
-        conditions = conditions_from(evaluator.model, {} if given is None else given)
-        answer = evaluator.answer(
-            query._replace(question=Question(each.run)), self._with(options), conditions, sink=sink
-        )
-        for note in answer.notes:
+        frame, notes = scored(self._evaluator.query(text), self._context(options, given), rows, output)
+        for note in notes:
             warnings.warn(note, stacklevel=2)
-        if output is not None:
-            return None
-        headings = parts[0] if parts else query.question.headings() if query.question.headings else ()
-        return with_columns(rows, {name: np.concatenate([[], *(part[name] for part in parts)]) for name in headings})
+        return frame
 
     def with_data(self, **data: Any) -> Model:
         """The same model with some of its `data` replaced.
@@ -126,14 +107,13 @@ class Model:
         """Draws from the posterior, as an xarray DataTree that ArviZ opens."""
         from bayesrun.queries.exports import as_draws
 
-        return as_draws(Context(self._evaluator.planner, self._with(options)))
+        return as_draws(self._context(options))
 
     def plot(self, ax: Any = None, kind: str = "graph", given: Mapping[str, Any] | None = None, **options: Any) -> Any:
         """Draw the model's graph, or with `kind="checks"` its predictive checks. Returns Matplotlib axes."""
         from bayesrun.output.pictures.plots import plot_model
 
-        situation = Situation(conditions_from(self._evaluator.model, {} if given is None else given))
-        return plot_model(Context(self._evaluator.planner, self._with(options), situation), ax, kind)
+        return plot_model(self._context(options, given), ax, kind)
 
     def report(
         self, path: str | os.PathLike[str], *queries: str, given: Mapping[str, Any] | None = None, **options: Any
@@ -142,27 +122,19 @@ class Model:
 
         A query that fails is shown as such on the page, and its fault is raised once the page is written.
         """
-        from bayesrun.output.page import Page
-        from bayesrun.syntax.parser import parse_query
+        from bayesrun.output.html.page import Page
 
-        evaluator, settings = self._evaluator, self._with(options)
-        conditions = conditions_from(evaluator.model, {} if given is None else given)
-        page, answers, faults = Page(path, [evaluator.declarations.title], settings, conditions), [], []
-        page.models.append(evaluator)
-        for query in evaluator.lower([parse_query(text, "<query>") for text in queries]) or evaluator.queries:
-            try:
-                answers.append(evaluator.answer(query, settings, conditions))
-                page.answer(answers[-1])
-            except BayesError as error:
-                faults.append(error)
-                page.fault(error, query)
-        page.write()
-        raise_all(faults)
-        return Answers(answers, self.notes)
+        context = self._context(options, given)
+        page = Page(path, [self._evaluator.declarations.title], context.settings, context.situation.conditions)
+        outcomes = [attempt(query, context) for query in self._evaluator.asked(queries)]
+        page.write([self._evaluator], outcomes)
+        return Answers.of(outcomes, self.notes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the network in the format that the extension names."""
-        self._evaluator.save(path)
+        from bayesrun.queries.exports import save_network
+
+        save_network(self._evaluator.model, path)
 
 
 def _converted(data: Mapping[str, Any] | None) -> dict[str, DataValue]:
@@ -173,18 +145,10 @@ def _converted(data: Mapping[str, Any] | None) -> dict[str, DataValue]:
     return {name: from_python(value, name) for name, value in data.items()}
 
 
-def _on_cluster(budget: Budget, cluster: Any) -> Budget:
-    if cluster is None:
-        return budget
-    from bayesrun.cluster.connection import with_cluster
-
-    return with_cluster(budget, cluster)
-
-
 def read_model(
     read: Callable[[], Declarations], data: Mapping[str, Any] | None, max_memory: int | str | None, cluster: Any
 ) -> Model:
-    budget = _on_cluster(Budget() if max_memory is None else Budget(memory_size(max_memory)), cluster)
+    budget = on_cluster(budget_of(max_memory), cluster)
     with budget.in_force():
         model = Model(declarations := read(), _converted(data), budget)
         if declarations.queries:
@@ -203,10 +167,7 @@ def load(
 
     A `cluster` serves `learn`, and then whatever the model is asked.
     """
-    loader = FileLoader(Path(path).parent)
-    return read_model(
-        lambda: Declarations(read_declarations(path), loader, os.path.realpath(path)), data, max_memory, cluster
-    )
+    return read_model(lambda: declarations_in(path), data, max_memory, cluster)
 
 
 def loads(

@@ -1,39 +1,123 @@
-"""The pipeline: declarations and data -> model -> queries -> answers."""
+"""The pipeline: text -> declarations -> model -> queries -> replies."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, cached_property, lru_cache, partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-import numpy as np
-
-from bayesrun.backends.trace import Planned, Trace
-from bayesrun.errors import BayesError, ModelError, Source, Span, raise_all
+from bayesrun.backends.trace import Trace
+from bayesrun.errors import BayesError, DataError, raise_all
+from bayesrun.formats.files import FileLoader, read_data, read_declarations, read_standard_input
 from bayesrun.limits import Budget
-from bayesrun.model.conditions import NO_CONDITIONS, Conditions
 from bayesrun.model.declarations import Declarations
-from bayesrun.model.expressions.values import Value
 from bayesrun.model.inputs import DataValue
 from bayesrun.model.statements.build import build
 from bayesrun.planner.planner import Planner, planner_for
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import Settings
-from bayesrun.queries.answer import Answer, Answers
 from bayesrun.queries.evidence import conditions_from
-from bayesrun.queries.question import Context, Question, Result
-from bayesrun.queries.rows.sinks import Sink
-from bayesrun.queries.scope import Meaning, QueryScope, Shared, is_random
-from bayesrun.queries.statement import Query, lower_query
+from bayesrun.queries.question import Context, Question
+from bayesrun.queries.reply import Failure, Reply, attempt, reply_to
+from bayesrun.queries.statement import EVERYTHING, Query, lower_queries
 from bayesrun.syntax import nodes as ast
 
 if TYPE_CHECKING:
-    from bayesrun.native.tiering import Tiering
     from bayesrun.rebound import Lender
 
-_EVERYTHING = Span(Source("<query>", "posterior()"), 0, 11)
+
+class Request(NamedTuple):
+    """Each field is the command's option of that name. With `rivals`, the models are compared."""
+
+    file: str
+    rivals: Sequence[str]
+    query: Sequence[str]
+    data: Sequence[tuple[str, str]]
+    set: Sequence[tuple[str, str]]
+    check: bool
+    plan: bool
+    steps: bool
+    cluster: str | None
+    output: str | None
+    save: str | None
+    draws: str | None
+
+
+class Listener(Protocol):
+    def loaded(self, evaluator: Evaluator) -> None: ...
+    def notes(self, notes: Iterable[str]) -> None: ...
+    def checked(self, file: str, variables: int, queries: int) -> None: ...
+    def found(self, outcome: Reply | Failure) -> None: ...
+    def wrote(self, path: str) -> None: ...
+
+
+def evaluate(request: Request, settings: Settings, listener: Listener) -> None:
+    """A whole run. A query's fault goes to the listener, and any other is raised."""
+    evaluator = _load(request.file, request, settings, listener)
+    if request.rivals:
+        _compare(evaluator, request, settings, listener)
+        return
+    queries, context = _chosen(evaluator, request), evaluator.context(settings)
+    listener.notes(evaluator.model.notes)
+    if request.check:
+        listener.checked(request.file, len(evaluator.model.variables), len(queries))
+        return
+    for query in queries:
+        trace = Trace(plan_only=request.plan) if request.plan or request.steps else None
+        rows_to = request.output if request.output and query.gives_rows else None
+        listener.found(attempt(query, context._replace(trace=trace), rows_to))
+    if not request.plan:
+        _export(context, request, listener)
+
+
+def _load(file: str, request: Request, settings: Settings, listener: Listener) -> Evaluator:
+    for target in filter(None, (request.save, request.output, request.draws)):
+        if os.path.realpath(target) == os.path.realpath(file):
+            raise DataError(f"writing `{target}` would replace the model itself", hint="give another name")
+    declarations = Declarations(read_standard_input(), FileLoader(Path())) if file == "-" else declarations_in(file)
+    data: dict[str, DataValue | ast.Expression] = {name: read_data(path) for name, path in request.data}
+    if request.set:
+        from bayesrun.syntax.parser import parse_expression
+
+        data |= {name: parse_expression(text, f"--set {name}") for name, text in request.set}
+    listener.loaded(evaluator := Evaluator(declarations, data, settings.budget, settings.seed))
+    return evaluator
+
+
+def declarations_in(path: str | os.PathLike[str]) -> Declarations:
+    return Declarations(read_declarations(path), FileLoader(Path(path).parent), os.path.realpath(path))
+
+
+def _chosen(evaluator: Evaluator, request: Request) -> list[Query]:
+    unasked = not (request.query or evaluator.declarations.queries)
+    queries = [] if unasked and (request.save or request.draws or request.check) else evaluator.asked(request.query)
+    if request.output and not request.check and sum(query.gives_rows for query in queries) != 1:
+        hint = "that is a query with `given each`, or `sample(n)`"
+        raise DataError("--output takes the rows of exactly one query", hint=hint)
+    return queries
+
+
+def _compare(first: Evaluator, request: Request, settings: Settings, listener: Listener) -> None:
+    from bayesrun.queries.comparison import compare
+
+    rivals = {file: _load(file, request, settings, listener).planner for file in request.rivals}
+    listener.found(compare({request.file: first.planner, **rivals}, settings))
+
+
+def _export(context: Context, request: Request, listener: Listener) -> None:
+    if request.save:
+        from bayesrun.queries.exports import save_network
+
+        save_network(context.planner.model, request.save)
+        listener.notes(["the saved network does not hold what `observe` says"] * bool(context.planner.observed))
+        listener.wrote(request.save)
+    if request.draws:
+        from bayesrun.queries.exports import save_draws
+
+        save_draws(context, request.draws)
+        listener.wrote(request.draws)
 
 
 class Evaluator:
@@ -71,24 +155,6 @@ class Evaluator:
         return Evaluator, (self.declarations, self.data, Budget(self.budget.memory, threads=1), self._seed)
 
     @cached_property
-    def queries(self) -> list[Query]:
-        """The file's own, or `posterior()` if it has none."""
-        return self.lower(
-            self.declarations.queries or [ast.Query(_EVERYTHING, None, ast.Call(_EVERYTHING, "posterior", ()))]
-        )
-
-    @cached_property
-    def query(self) -> Callable[[str], Query]:
-        """Lowers the text of a query, or recalls it."""
-        from bayesrun.syntax.parser import parse_query
-
-        def lower(text: str) -> Query:
-            with self.budget.in_force():
-                return self.lower([parse_query(text, "<query>")])[0]
-
-        return lru_cache(maxsize=2048)(lower)
-
-    @cached_property
     def _lender(self) -> Lender:
         from bayesrun.rebound import Lender
 
@@ -98,99 +164,50 @@ class Evaluator:
         return self._lender.with_data(data)
 
     def lower(self, nodes: Sequence[ast.Query]) -> list[Query]:
-        """Each may use the names of those before it. All their faults are raised together."""
-        queries: list[Query] = []
-        faults: list[BayesError] = []
-        named: dict[str, Meaning] = {}
-        for at, node in enumerate(nodes):
-            try:
-                if node.name in named:
-                    message = f"there is already a query named `{node.name}`"
-                    raise ModelError(message, node.span, "give this one another name")
-                queries.append(lower_query(self.model, node, named, partial(self._again, nodes, at)))
-                meaning: Meaning | None = self._meaning(queries[-1]) if node.name else None
-            except BayesError as error:
-                faults.append(meaning := error)
-            if node.name and meaning is not None:
-                named.setdefault(node.name, meaning)
-        raise_all(faults)
-        return queries
+        return lower_queries(self.model, nodes, self._again)
 
-    def _again(self, nodes: Sequence[ast.Query], at: int, node: ast.Query) -> tuple[Planner, Question]:
-        return self.planner, self.lower([*nodes[:at], node])[-1].question
+    def _again(self, nodes: Sequence[ast.Query]) -> tuple[Planner, Question]:
+        return self.planner, self.lower(nodes)[-1].question
 
-    def _meaning(self, query: Query) -> Question | Value:
-        """What a query's name stands for: its answer as it was asked, or a random expression of the model."""
-        node = query.node
-        if query.question.shape is None and not (node.given or node.each or isinstance(node.expression, ast.Call)):
-            shared = Shared(self.model, {})
-            try:
-                value = QueryScope(shared).value(node.expression)
-            except BayesError:
-                pass
-            else:
-                if is_random(value) and not shared.laws:
-                    return value
-        return Question(
-            lambda context: query.run(Context(context.planner, context.settings, trace=context.trace)),
-            query.question.shape,
-        )
+    @cached_property
+    def queries(self) -> list[Query]:
+        """The file's own, or `posterior()` if it has none."""
+        return self.lower(self.declarations.queries or [EVERYTHING])
 
-    def answer(
-        self,
-        query: Query,
-        settings: Settings,
-        given: Conditions = NO_CONDITIONS,
-        trace: Trace | None = None,
-        sink: Sink | None = None,
-        planner: Planner | None = None,
-    ) -> Answer:
-        """With a trace that is for the plan only, the answer has no value. `planner` is one for other data."""
-        planner = planner or self.planner
-        context = Context(planner, settings, Situation(given), trace, sink)
-        try:
-            with settings.budget.in_force(), np.errstate(all="ignore"):
-                result = query.run(context)
-        except Planned:
-            assert trace is not None
-            result = Result(None, trace.choices[-1].method, "plain")
-        except BayesError as error:
-            error.span = error.span or (query.node.span if query.node.span is not _EVERYTHING else None)
-            raise
-        return Answer(query.node, result, trace, (query, context))
+    def asked(self, texts: Sequence[str]) -> list[Query]:
+        """Queries from their text, or with none the file's own."""
+        if not texts:
+            return self.queries
+        from bayesrun.syntax.parser import parse_query
 
-    def run(self, settings: Settings, planner: Planner | None = None) -> Answers:
-        return Answers([self.answer(query, settings, planner=planner) for query in self.queries], self.model.notes)
+        with self.budget.in_force():
+            return self.lower([parse_query(text, "<query>") for text in texts])
+
+    @cached_property
+    def query(self) -> Callable[[str], Query]:
+        """Lowers the text of a query, or recalls it."""
+        return lru_cache(maxsize=2048)(lambda text: self.asked([text])[0])
+
+    def context(
+        self, settings: Settings, given: Mapping[str, Any] | None = None, planner: Planner | None = None
+    ) -> Context:
+        """`planner` is one for other data."""
+        if given is None:
+            return Context(planner or self.planner, settings)
+        return Context(planner or self.planner, settings, Situation(conditions_from(self.model, given)))
+
+    def run(self, settings: Settings, planner: Planner | None = None) -> tuple[list[Reply], Sequence[str]]:
+        """The replies to the file's queries, and the notes on the model."""
+        context = self.context(settings, None, planner)
+        return [reply_to(query, context) for query in self.queries], self.model.notes
 
     def ask(
         self, text: str, settings: Settings, given: Mapping[str, Any] | None, planner: Planner | None = None
-    ) -> Answer:
+    ) -> Reply:
         """For a program, which having asked once is likely to ask again: a network's kernels are then worth loading."""
-        conditions = NO_CONDITIONS if given is None else conditions_from(self.model, given)
-        answer = self.answer(self.query(text), settings, conditions, planner=planner)
-        if answer.method in ("elimination", "junction_tree"):
-            _tiering().anticipate(0.1)
-        return answer
+        reply = reply_to(self.query(text), self.context(settings, given, planner))
+        if reply.result.method in ("elimination", "junction_tree"):
+            from bayesrun.native.tiering import tiering
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        from bayesrun.formats.disk import extension
-        from bayesrun.formats.networks import write_network
-        from bayesrun.queries.exports import as_graph, as_network, as_text_network
-
-        networks = self.declarations.networks
-        name = networks[0].name if networks else Path(path).name.partition(".")[0]
-        export = {".dot": as_graph, ".bayes": as_text_network}.get(extension(Path(path)), as_network)
-        write_network(export(self.model, name), path)
-
-    def write_draws(self, path: str | os.PathLike[str], settings: Settings) -> None:
-        from bayesrun.backends.sampling.export import write_draws
-        from bayesrun.queries.exports import as_draws
-
-        write_draws(as_draws(Context(self.planner, settings)), os.fspath(path))
-
-
-@cache
-def _tiering() -> Tiering:
-    from bayesrun.native.tiering import tiering
-
-    return tiering
+            tiering.anticipate(0.1)
+        return reply

@@ -8,26 +8,25 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from bayesrun.answers import Answer, Answers
 from bayesrun.api import Model, read_model
+from bayesrun.arguments import add_settings, keywords
 from bayesrun.errors import BayesError, DataError, ModelError, did_you_mean, raise_all
 from bayesrun.formats.files import FileLoader
 from bayesrun.formats.values import from_python
 from bayesrun.model.declarations import Declarations
-from bayesrun.queries.answer import Answer, Answers
 from bayesrun.syntax import nodes as ast
 from bayesrun.syntax.parser import parse
-
-_OPTIONS = {"method": str, "draws": int, "seed": int, "threads": int, "max_time": float}
 
 
 class CellError(BayesError):
     """Stops the notebook, as any error does, but IPython shows the located messages in place of a traceback."""
 
     def _render_traceback_(self) -> list[str]:
-        from bayesrun.output.blocks import printable
+        from bayesrun.output.blocks import unstyled
         from bayesrun.output.text import fault_lines
 
-        return ["".join(printable(text) for text, _ in line) for fault in self.faults for line in fault_lines(fault)]
+        return [unstyled(line) for fault in self.faults for line in fault_lines(fault)]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -51,12 +50,9 @@ def _options(line: str) -> argparse.Namespace:
     parser.add_argument("answers", nargs="?")
     parser.add_argument("--model", type=_name)
     parser.add_argument("--data", action="append", default=[], type=_pair)
-    parser.add_argument("--cluster")
-    parser.add_argument("--max-memory")
-    parser.add_argument("--unchecked", action="store_true")
     parser.add_argument("--quiet", action="store_true")
-    for name, kind in _OPTIONS.items():
-        parser.add_argument(f"--{name.replace('_', '-')}", type=kind)
+    parser.add_argument("--draws", type=int)
+    add_settings(parser)
     try:
         options = parser.parse_args(shlex.split(line, comments=True))
         _name(options.answers or "_")  # last, since the value of a misspelt option would be taken for it
@@ -104,7 +100,7 @@ def _run(options: argparse.Namespace, cell: str, variables: dict[str, Any]) -> N
     if options.model:
         variables[options.model] = model
     if declarations.queries or options.answers or not options.model:
-        attempts = list(model.attempts(**{name: getattr(options, name) for name in (*_OPTIONS, "unchecked")}))
+        attempts = list(model.attempts(draws=options.draws, **keywords(options)))
         faults = [attempt for attempt in attempts if isinstance(attempt, BayesError)]
         shown = Answers([attempt for attempt in attempts if isinstance(attempt, Answer)], model.notes)
         if options.answers and not faults:

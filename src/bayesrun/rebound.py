@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -10,7 +10,7 @@ from bayesrun.evaluator import Evaluator
 from bayesrun.model.inputs import DataValue
 from bayesrun.model.rebinding import Rebinding
 from bayesrun.posteriors.base import Settings
-from bayesrun.queries.answer import Answer, Answers
+from bayesrun.queries.reply import Reply
 from bayesrun.queries.statement import names_used
 from bayesrun.syntax.parser import parse_query
 
@@ -43,12 +43,12 @@ class Rebound(Evaluator):
     def with_data(self, data: Mapping[str, DataValue]) -> Evaluator:
         return self._lender.with_data({**self._rebinding.data, **data})
 
-    def ask(self, text: str, settings: Settings, given: Mapping[str, Any] | None) -> Answer:  # type: ignore[override]
+    def ask(self, text: str, settings: Settings, given: Mapping[str, Any] | None) -> Reply:  # type: ignore[override]
         if self._may_borrow(_names_used(text)):
             return self._lender.evaluator.ask(text, settings, given, self._planner)
         return self._built.ask(text, settings, given)
 
-    def run(self, settings: Settings) -> Answers:  # type: ignore[override]
+    def run(self, settings: Settings) -> tuple[list[Reply], Sequence[str]]:  # type: ignore[override]
         if all(map(self._may_borrow, map(names_used, self.declarations.queries))):
             return self._lender.evaluator.run(settings, self._planner)
         return self._built.run(settings)

@@ -38,3 +38,7 @@ def sentence(text: str, style: str = "") -> Line:
 def printable(text: str) -> str:
     """With control characters spelt out, so that a user's text cannot steer the terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def unstyled(line: Line) -> str:
+    return printable("".join([text for text, _ in line]))

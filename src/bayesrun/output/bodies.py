@@ -12,26 +12,26 @@ import numpy as np
 from bayesrun.output.blocks import QUIET, Block, Grid, Words, sentence
 from bayesrun.output.numbers import number, probability, with_error
 from bayesrun.posteriors.base import MONTE_CARLO, Form
-from bayesrun.queries.answer import Answer
 from bayesrun.queries.question import Result
+from bayesrun.queries.reply import Reply
 
 _MOST_ROWS, _LONGEST_FORM = 20, 320
 
 
-def title(answer: Answer) -> str:
+def title(answer: Reply) -> str:
     return f"{answer.name} = {answer.query}" if answer.name else answer.query
 
 
-def standing(answer: Answer) -> str:
+def standing(answer: Reply) -> str:
     """The method, and how far to trust it."""
     trust = "exact" if answer.exact else "Monte Carlo" if answer.method in MONTE_CARLO else "approximate"
     return f"{answer.method}, {trust}" if answer.method != "graph" or answer.result.kind != "numbers" else trust
 
 
-def blocks(answer: Answer, written_to: str | None = None, most: int = 1000, shown: int = _MOST_ROWS) -> list[Block]:
+def blocks(answer: Reply, most: int = 1000, shown: int = _MOST_ROWS) -> list[Block]:
     """Of an array with more than `most` entries, only the first `shown`."""
-    if written_to:
-        return [sentence(f"{answer.result.detail:,} rows written to {written_to}")]
+    if answer.written_to:
+        return [sentence(f"{answer.result.detail:,} rows written to {answer.written_to}")]
     result, left_out = answer.result.abridged(most, shown)
     if result.kind == "several" and isinstance(result.content, dict) and len(result.content) > most:
         left_out = len(result.content) - shown - isinstance(result.detail, Form)

@@ -11,9 +11,9 @@ import numpy as np
 from bayesrun.errors import BayesError, listing
 from bayesrun.model.variables import Labels
 from bayesrun.output.bodies import table_cells
-from bayesrun.queries.answer import Answer
 from bayesrun.queries.packed import Summaries, Tables
 from bayesrun.queries.question import Result
+from bayesrun.queries.reply import Reply
 from bayesrun.syntax import nodes as ast
 
 Columns: TypeAlias = dict[str, Any]
@@ -22,11 +22,11 @@ _SUMMARY = ("mean", "sd", "median", "low", "high")
 _NUMERIC = {*_SUMMARY, "value", "probability", "mcse"}
 
 
-def answer_frame(answer: Answer, library: str) -> Any:
+def answer_frame(answer: Reply, library: str) -> Any:
     return _native(_arrow(_columns(answer)), library)
 
 
-def answers_frame(answers: Sequence[Answer], library: str) -> Any:
+def answers_frame(answers: Sequence[Reply], library: str) -> Any:
     """One answer under another, with the columns that any of them has."""
     import pyarrow as pa
 
@@ -76,10 +76,10 @@ def _native(table: Any, library: str) -> Any:
     return nw.from_arrow(table, backend=nw.Implementation.from_string(library)).to_native()  # type: ignore[arg-type]
 
 
-def _columns(answer: Answer) -> Columns:
+def _columns(answer: Reply) -> Columns:
     result = answer.result
     if result.kind == "numbers":
-        asked = answer._node.expression
+        asked = answer.node.expression
         return _numbers(result, isinstance(asked, ast.Call) and asked.function in ("interval", "hdi"))
     return _KINDS[result.kind](result)
 

@@ -14,7 +14,7 @@ from bayesrun.output.bodies import blocks, standing, title
 from bayesrun.output.numbers import bar, columns, number
 from bayesrun.output.outline import bulk, outline
 from bayesrun.posteriors.base import Marginal
-from bayesrun.queries.answer import Answer
+from bayesrun.queries.reply import Reply
 
 _WIDTH, _PLOT_WIDTH = 80, 48
 
@@ -74,7 +74,7 @@ def fault_lines(fault: BayesError) -> list[Line]:
     return [*lines, [("  hint: ", INK), (fault.hint, "")]] if fault.hint else lines
 
 
-def answer_lines(answer: Answer, written_to: str | None = None) -> list[Line]:
+def answer_lines(answer: Reply) -> list[Line]:
     heading, trace, result = title(answer), answer.trace, answer.result
     if trace is not None and trace.plan_only:
         plans: list[Line] = [
@@ -88,7 +88,7 @@ def answer_lines(answer: Answer, written_to: str | None = None) -> list[Line]:
     gap = " " * max(2, _WIDTH - _width(heading) - len(tag))
     lines: list[Line] = [[(heading, HEADING), (gap, ""), (tag, "green" if answer.exact else "yellow")]]
     lines += [sentence(step, QUIET) for step in (trace.steps if trace else ())]
-    lines += [line for block in blocks(answer, written_to) for line in _laid_out(block)]
+    lines += [line for block in blocks(answer) for line in _laid_out(block)]
     lines += _plot(result.detail) if result.kind == "summary" else []
     return [*lines, *([("  ", ""), *note_line(note)] for note in answer.notes)]
 

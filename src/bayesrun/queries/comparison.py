@@ -15,16 +15,16 @@ from bayesrun.model.conditions import finding_text
 from bayesrun.model.model import Model
 from bayesrun.planner.planner import Planner
 from bayesrun.posteriors.base import Estimate, Settings
-from bayesrun.queries.answer import Answer
 from bayesrun.queries.functions.validation import pointwise, standard_error
 from bayesrun.queries.question import Context, Result, least_exact, plain
+from bayesrun.queries.reply import Reply
 from bayesrun.syntax import nodes as ast
 
 _SPAN = Span(Source("<query>", "compare()"), 0, 9)
 _UNKNOWN = Estimate(np.array([math.nan]), "graph")
 
 
-def compare(planners: Mapping[str, Planner], settings: Settings) -> Answer:
+def compare(planners: Mapping[str, Planner], settings: Settings) -> Reply:
     """Best first, by LOO if every model has one. Bayes factors and differences are against the best by each measure."""
     data = {name: _data(planner.model) for name, planner in planners.items()}
     (first, (numbers, findings)), *others = data.items()
@@ -84,7 +84,7 @@ def compare(planners: Mapping[str, Planner], settings: Settings) -> Answer:
     sampled = any(error is not None for own in errors for error in own.values())
     method = least_exact([own.method for own in (*evidence.values(), *scores.values())])
     result = Result(records, method, "records", errors if sampled else None, tuple(notes))
-    return Answer(ast.Query(_SPAN, None, ast.Call(_SPAN, "compare", ())), result)
+    return Reply(ast.Query(_SPAN, None, ast.Call(_SPAN, "compare", ())), result)
 
 
 def _ranking(scores: Mapping[str, float]) -> list[str]:

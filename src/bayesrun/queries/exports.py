@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,8 @@ import numpy as np
 from bayesrun.algebra.build import where
 from bayesrun.algebra.graph import Array
 from bayesrun.errors import Declined, ModelError
+from bayesrun.formats.disk import extension
+from bayesrun.formats.networks import write_network
 from bayesrun.model.expressions.values import Value, from_variable
 from bayesrun.model.inputs import Network, NetworkFactor, NetworkNode, NoisyMax
 from bayesrun.model.model import Model
@@ -18,6 +22,19 @@ from bayesrun.model.networks import GaussianLaw, TableLaw
 from bayesrun.model.variables import name_of
 from bayesrun.posteriors.base import Posterior
 from bayesrun.queries.question import Context
+
+
+def save_network(model: Model, path: str | os.PathLike[str]) -> None:
+    networks = model.names.declarations.networks
+    name = networks[0].name if networks else Path(path).name.partition(".")[0]
+    export = {".dot": as_graph, ".bayes": as_text_network}.get(extension(Path(path)), as_network)
+    write_network(export(model, name), path)
+
+
+def save_draws(context: Context, path: str) -> None:
+    from bayesrun.backends.sampling.export import write_draws
+
+    write_draws(as_draws(context), path)
 
 
 def as_graph(model: Model, name: str) -> Network:

@@ -102,6 +102,10 @@ class Question(NamedTuple):
     headings: Callable[[], list[str]] | None = None
 
 
+# Makes a question again in another process, with the planner that it is for.
+Remake: TypeAlias = Callable[[], tuple[Planner, Question]]
+
+
 class RowAnswers(NamedTuple):
     """`score`, which can be pickled, gives the numbers for each row of states. `value` arranges a row as JSON."""
 

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from bayesrun.errors import InferenceError, ModelError, did_you_mean, listing, located
+from bayesrun.errors import BayesError, InferenceError, ModelError, Source, Span, located, raise_all
 from bayesrun.model.expressions.scope import Scope
 from bayesrun.model.expressions.values import Record, Value, known_number
 from bayesrun.model.inputs import Cells, DataTable
 from bayesrun.model.model import Model
 from bayesrun.model.statements.build import lowering
 from bayesrun.planner.planner import Planner
-from bayesrun.posteriors.base import EXACT, METHODS, Settings
+from bayesrun.posteriors.base import EXACT
 from bayesrun.queries.functions import reads_the_laws
-from bayesrun.queries.question import Context, Question, Result
-from bayesrun.queries.scope import Meaning, QueryScope, Shared
+from bayesrun.queries.options import checked_option
+from bayesrun.queries.question import Context, Question, Remake, Result
+from bayesrun.queries.scope import Meaning, QueryScope, Shared, is_random
 from bayesrun.syntax import nodes as ast
 
-_OPTIONS = ("method", "draws", "seed")
+_UNWRITTEN = Span(Source("<query>", "posterior()"), 0, 11)
+EVERYTHING = ast.Query(_UNWRITTEN, None, ast.Call(_UNWRITTEN, "posterior", ()))  # asked of a file with no query
+
+# Lowers some queries in another process, and gives the last one's question.
+Again: TypeAlias = Callable[[Sequence[ast.Query]], tuple[Planner, Question]]
 
 
 class Query(NamedTuple):
@@ -27,7 +33,7 @@ class Query(NamedTuple):
     question: Question
     options: Mapping[str, Any]
     shared: Shared
-    again: Callable[[], tuple[Planner, Question]] | None  # makes the question in another process
+    again: Remake | None
 
     @property
     def gives_rows(self) -> bool:
@@ -62,28 +68,6 @@ def names_used(node: ast.Query) -> frozenset[str] | None:
     return frozenset(use.name for use in found if isinstance(use, ast.Name))
 
 
-def checked_option(name: str, value: Any) -> Any:
-    if name not in _OPTIONS:
-        raise ModelError(
-            f"there is no option `{name}`", hint=did_you_mean(name, _OPTIONS) or f"the options are {listing(_OPTIONS)}"
-        )
-    if name == "method":
-        if value not in METHODS:
-            hint = did_you_mean(str(value), METHODS) or f"the methods are {listing(METHODS, most=20)}"
-            raise ModelError(f"there is no method `{value}`", hint=hint)
-        return value
-    least = 100 if name == "draws" else 0
-    if isinstance(value, str | bool) or not hasattr(value, "__float__") or not least <= value < 2**63 or value % 1:
-        raise ModelError(f"`{name}` must be a whole number, {least} or more", hint=f"as in `{name} = 10000`")
-    return int(value)
-
-
-def with_options(settings: Settings, options: Mapping[str, Any]) -> Settings:
-    return settings._replace(
-        **{name: checked_option(name, value) for name, value in options.items() if value is not None}
-    )
-
-
 def rows_of(scope: Scope, node: ast.Expression) -> tuple[Record, DataTable]:
     """A table, or the vectors of a JSON object or dict as one."""
     record = scope.lower(node)
@@ -104,32 +88,66 @@ def rows_of(scope: Scope, node: ast.Expression) -> tuple[Record, DataTable]:
     raise ModelError(f"`{node.span.text}` is not a table", node.span, 'declare one: `data cases = "cases.csv"`')
 
 
-def lower_query(
-    model: Model,
-    node: ast.Query,
-    earlier: Mapping[str, Meaning],
-    again: Callable[[ast.Query], tuple[Planner, Question]] | None = None,
-) -> Query:
-    scope = QueryScope(Shared(model, earlier))
+def lower_queries(model: Model, nodes: Sequence[ast.Query], again: Again) -> list[Query]:
+    """Each may use the names of those before it. All their faults are raised together."""
+    queries: list[Query] = []
+    faults: list[BayesError] = []
+    named: dict[str, Meaning] = {}
+    for at, node in enumerate(nodes):
+        try:
+            if node.name in named:
+                message = f"there is already a query named `{node.name}`"
+                raise ModelError(message, node.span, "give this one another name")
+            queries.append(lower_query(model, node, named, partial(_for_one_row, again, nodes, at)))
+            if node.name:
+                named[node.name] = _meaning(queries[-1])
+        except BayesError as error:
+            faults.append(error)
+            if node.name:
+                named.setdefault(node.name, error)
+    raise_all(faults)
+    return queries
+
+
+def _for_one_row(again: Again, nodes: Sequence[ast.Query], at: int) -> tuple[Planner, Question]:
+    return again([*nodes[:at], ast.Query(nodes[at].span, None, nodes[at].expression, nodes[at].given)])
+
+
+def lower_query(model: Model, node: ast.Query, earlier: Mapping[str, Meaning], again: Remake | None = None) -> Query:
+    scope, asked, given = QueryScope(Shared(model, earlier)), node.expression, node.given
+    if isinstance(asked, ast.Call) and asked.function == "independent":  # whose conditions are variables, not events
+        asked, given = ast.Call(asked.span, asked.function, asked.arguments, asked.named, (*asked.given, *given)), ()
     with lowering(node.span):
-        question = scope.finish(scope.question(node.expression), (), node.given)
+        question = scope.finish(scope.question(asked), (), given)
         if node.each is not None:
             from bayesrun.queries.rows.each import EachRow
 
             with located(node.each.span):
                 record, table = rows_of(scope, node.each)
-                for_one = again and partial(again, ast.Query(node.span, None, node.expression, node.given))
-                question = Question(EachRow(model, question, for_one, table, record).run)
-        options: dict[str, Any] = {}
-        for option in node.options:
-            with located(option.span):
-                if option.name in options:
-                    raise ModelError(f"`{option.name}` is given twice", hint="remove one")
-                counted = option.name in ("draws", "seed")
-                value = (
-                    known_number(scope.value(option.value), f"`{option.name}`")
-                    if counted
-                    else option.value.span.text.strip('"')
-                )
-                options[option.name] = checked_option(option.name, value)
-    return Query(node, question, options, scope.shared, again and partial(again, node))
+                question = Question(EachRow(model, question, again, table, record).run)
+        return Query(node, question, _options(scope, node.options), scope.shared, again)
+
+
+def _options(scope: Scope, written: Sequence[ast.Named]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for option in written:
+        with located(option.span):
+            if option.name in options:
+                raise ModelError(f"`{option.name}` is given twice", hint="remove one")
+            value: str | float = option.value.span.text.strip('"')
+            if option.name in ("draws", "seed"):
+                value = known_number(scope.value(option.value), f"`{option.name}`")
+            options[option.name] = checked_option(option.name, value)
+    return options
+
+
+def _meaning(query: Query) -> Question | Value:
+    """What a query's name stands for: a random expression of the model, or else its answer as it was asked."""
+    node, shared = query.node, Shared(query.shared.model, {})
+    if query.question.shape is None and not (node.given or node.each or isinstance(node.expression, ast.Call)):
+        with suppress(BayesError):
+            if is_random(value := QueryScope(shared).value(node.expression)) and not shared.laws:
+                return value
+    return Question(
+        lambda asked: query.run(Context(asked.planner, asked.settings, trace=asked.trace)), query.question.shape
+    )

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayesrun.output.pictures.graph import Graph, Link, Node
+from bayesrun.output.charts.graph import Graph, Link, Node
 
 
 @st.composite

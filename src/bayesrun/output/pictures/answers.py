@@ -19,26 +19,26 @@ from bayesrun.model.conditions import plain_element
 from bayesrun.model.expressions.values import as_text
 from bayesrun.model.statements.prediction import mentions
 from bayesrun.model.variables import ElementNames, reading
+from bayesrun.output.charts.basic import Bars, Forest, Spread
+from bayesrun.output.charts.series import Band, Shares, Track
+from bayesrun.output.charts.style import SERIES, Picture
 from bayesrun.output.numbers import probability
 from bayesrun.output.pictures.arrays import MOST_ROWS, Family, extremes, families, matrix_picture, spread_picture
-from bayesrun.output.pictures.charts import Bars, Forest, Spread
 from bayesrun.output.pictures.densities import lone_density, number_density, summary_density
 from bayesrun.output.pictures.diagram import timely
 from bayesrun.output.pictures.inquiry import Inquiry, looking, reason, without_prior
 from bayesrun.output.pictures.predictions import readings
 from bayesrun.output.pictures.records import policy_pictures, ranked_picture, record_pictures
-from bayesrun.output.pictures.series import Band, Shares, Track
-from bayesrun.output.pictures.style import SERIES, Picture
 from bayesrun.output.pictures.tables import table_picture
 from bayesrun.posteriors.base import Form, Marginal, Posterior
-from bayesrun.queries.answer import Answer
 from bayesrun.queries.packed import Assignment, Summaries, Tables, unpacked
 from bayesrun.queries.question import numbers_of
+from bayesrun.queries.reply import Reply
 
 MOST_PICTURES, _MOST_DENSITIES, _MOST_COMPARED = 12, 8, 1500
 
 
-def pictures_of(answer: Answer, together: bool = False) -> list[Picture]:
+def pictures_of(answer: Reply, together: bool = False) -> list[Picture]:
     """Empty for an answer that is best read as a table. With `together`, several numbers share one forest."""
     with looking():
         found: list[Picture] = []
@@ -54,9 +54,9 @@ def pictures_of(answer: Answer, together: bool = False) -> list[Picture]:
 class _Chooser:
     """Has a method for each kind of answer that has pictures. An unpickled answer has no `inquiry`, only numbers."""
 
-    def __init__(self, answer: Answer, together: bool) -> None:
+    def __init__(self, answer: Reply, together: bool) -> None:
         self.answer, self.result, self.together = answer, answer.result, together
-        self.inquiry = None if answer.origin is None else Inquiry(*answer.origin)
+        self.inquiry = None if answer.origin is None else Inquiry(*answer.origin())
         self.function = self.inquiry.function if self.inquiry else answer.query.partition("(")[0]
 
     @cached_property

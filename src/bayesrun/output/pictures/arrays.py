@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrun.algebra.operations import Floats
-from bayesrun.output.pictures.charts import Forest, Heat, Spread
-from bayesrun.output.pictures.series import Band
-from bayesrun.output.pictures.style import Picture
+from bayesrun.output.charts.basic import Forest, Heat, Spread
+from bayesrun.output.charts.series import Band
+from bayesrun.output.charts.style import Picture
 
 MOST_ROWS, _MOST_SERIES, _FEWEST_STEPS = 40, 6, 4
 _ELEMENT = re.compile(r'(.+?)\[((?:"[^"]*"|[^][")(])+)\]', re.DOTALL)

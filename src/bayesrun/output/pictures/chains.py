@@ -14,15 +14,15 @@ from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.errors import BayesError
 from bayesrun.output.blocks import Block, Grid, sentence
-from bayesrun.output.pictures.charts import Ranks
+from bayesrun.output.charts.basic import Ranks
+from bayesrun.output.charts.style import Picture
 from bayesrun.output.pictures.densities import threshold
 from bayesrun.output.pictures.inquiry import Inquiry, Subject, looking
-from bayesrun.output.pictures.style import Picture
 from bayesrun.posteriors.base import Posterior
 from bayesrun.posteriors.sampled.diagnostics import checks
 from bayesrun.posteriors.sampled.draws import Draws
 from bayesrun.posteriors.sampled.sample import LEAST_EFFECTIVE, MOST_RHAT
-from bayesrun.queries.answer import Answer
+from bayesrun.queries.reply import Reply
 
 _BINS, _MOST_PLOTS, _MOST_LISTED, _MOST_ELEMENTS, _MOST_SUBJECTS = 20, 4, 8, 1000, 20
 
@@ -78,12 +78,12 @@ def _quantities(inquiry: Inquiry, subject: Subject) -> list[_Quantity]:
     return []
 
 
-def diagnosis(answer: Answer) -> Diagnosis | None:
+def diagnosis(answer: Reply) -> Diagnosis | None:
     """For an answer that rests on Markov chains whose draws are kept. One about nothing else shows the parameters."""
     if answer.origin is None or answer.method not in ("nuts", "gibbs"):
         return None
     with looking():
-        inquiry = Inquiry(*answer.origin)
+        inquiry = Inquiry(*answer.origin())
         if inquiry.each or inquiry.function == "filter" or all(own.finite for own in inquiry.model.variables):
             return None
         subjects = inquiry.subjects or inquiry.everything("prior")

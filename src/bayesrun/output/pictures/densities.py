@@ -12,13 +12,13 @@ from bayesrun.algebra.graph import Array
 from bayesrun.algebra.operations import Floats
 from bayesrun.errors import BayesError, Declined
 from bayesrun.model.expressions.values import Value
+from bayesrun.output.charts.basic import Density, Region
+from bayesrun.output.charts.style import Picture
 from bayesrun.output.numbers import number, probability
 from bayesrun.output.outline import Outline, View, bulk, outline
-from bayesrun.output.pictures.charts import Density, Region
 from bayesrun.output.pictures.inquiry import Inquiry, Subject, reason, roughly, without_prior
-from bayesrun.output.pictures.style import Picture
 from bayesrun.posteriors.base import Marginal, Posterior
-from bayesrun.queries.answer import Answer
+from bayesrun.queries.reply import Reply
 from bayesrun.syntax import nodes as ast
 
 _POINTS = 160
@@ -103,7 +103,7 @@ def sketch(marginal: Marginal) -> Outline | None:
     return outline(marginal, bulk(marginal), 32)
 
 
-def number_density(inquiry: Inquiry, answer: Answer) -> Picture | None:
+def number_density(inquiry: Inquiry, answer: Reply) -> Picture | None:
     """For a query whose answer is a number or an interval, where that lies in the distribution it came from."""
     function, call = inquiry.function, inquiry.call
     if call is None or not inquiry.subjects or not np.isfinite(found := answer.result.numbers).all():

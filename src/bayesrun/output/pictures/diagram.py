@@ -13,8 +13,8 @@ from bayesrun.model.model import Model
 from bayesrun.model.networks import GaussianLaw, TableLaw
 from bayesrun.model.series import Series
 from bayesrun.model.variables import RandomVariable
+from bayesrun.output.charts.graph import Kind, Link, Node
 from bayesrun.output.numbers import number
-from bayesrun.output.pictures.graph import Kind, Link, Node
 
 
 def _names(sources: Iterable[Source]) -> list[str]:

@@ -21,11 +21,11 @@ from bayesrun.model.variables import ElementNames, RandomVariable
 from bayesrun.planner.planner import Planner, planner_for
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import Posterior, Settings, reusing
-from bayesrun.queries.answer import Answer
 from bayesrun.queries.functions import handler
 from bayesrun.queries.functions.posterior import names_of
 from bayesrun.queries.functions.probability import split_given
 from bayesrun.queries.question import Answered, Context, Question, Result
+from bayesrun.queries.reply import Reply
 from bayesrun.queries.scope import QueryScope, is_random
 from bayesrun.queries.statement import Query
 from bayesrun.syntax import nodes as ast
@@ -218,19 +218,19 @@ class Inquiry:
         return self.prior_context(arrays, "forward").ask(arrays, question)
 
 
-def with_options_of(context: Context, answers: Sequence[Answer]) -> Context:
+def with_options_of(context: Context, answers: Sequence[Reply]) -> Context:
     """With the options of the first query that ran chains, so that its draws are found again."""
-    sampled = (answer.origin[0] for answer in answers if answer.origin and answer.method in ("nuts", "gibbs"))
+    sampled = (answer.origin()[0] for answer in answers if answer.origin and answer.method in ("nuts", "gibbs"))
     options = next((query.options for query in sampled), {})
     return context._replace(settings=context.settings._replace(**options))
 
 
-def shared_context(context: Context, answers: Sequence[Answer]) -> Context:
+def shared_context(context: Context, answers: Sequence[Reply]) -> Context:
     """With the findings and interventions that all the queries suppose, or with all that a single one does."""
     context, supposed = with_options_of(context, answers), []
     for answer in answers:
         if answer.origin and answer.method != "graph":
-            supposed.append(Inquiry(*answer.origin).supposed)
+            supposed.append(Inquiry(*answer.origin()).supposed)
     if not supposed:
         return context
     first, *others = supposed

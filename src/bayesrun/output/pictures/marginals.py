@@ -12,9 +12,9 @@ from bayesrun.errors import BayesError, listing
 from bayesrun.model.expressions.values import from_variable
 from bayesrun.model.series import Series
 from bayesrun.model.variables import RandomVariable
+from bayesrun.output.charts.graph import Node
 from bayesrun.output.numbers import number
 from bayesrun.output.pictures.densities import sketch
-from bayesrun.output.pictures.graph import Node
 from bayesrun.output.pictures.inquiry import looking, modest, reason, roughly
 from bayesrun.output.pictures.tables import as_counts
 from bayesrun.posteriors.base import Posterior

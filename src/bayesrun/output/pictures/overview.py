@@ -8,25 +8,25 @@ from itertools import islice
 
 from bayesrun.errors import BayesError, listing
 from bayesrun.model.conditions import Conditions, finding_text
+from bayesrun.output.charts.graph import MOST_IN_FULL, Graph, Link, Node
+from bayesrun.output.charts.style import Picture
 from bayesrun.output.pictures.diagram import links, nodes
-from bayesrun.output.pictures.graph import MOST_IN_FULL, Graph, Link, Node
 from bayesrun.output.pictures.inquiry import Inquiry, looking, shared_context
 from bayesrun.output.pictures.marginals import with_marginals
-from bayesrun.output.pictures.style import Picture
-from bayesrun.queries.answer import Answer
 from bayesrun.queries.question import Context
+from bayesrun.queries.reply import Reply
 
 _NEAR, _MOST_NODES, _MOST_NAMED = 14, 2500, 6
 
 
-def overview(context: Context, answers: Sequence[Answer] = ()) -> list[Picture]:
+def overview(context: Context, answers: Sequence[Reply] = ()) -> list[Picture]:
     """The graph, given what the answers all suppose. A large one comes after the part that they are about."""
     model = context.planner.model
     with looking():
         context, asked = shared_context(context, answers), set[str]()
         for answer in answers:
             with suppress(BayesError):
-                inquiry = answer.origin and Inquiry(*answer.origin)
+                inquiry = answer.origin and Inquiry(*answer.origin())
                 if inquiry and (inquiry.call is None or inquiry.call.arguments):
                     asked |= {name for subject in inquiry.subjects for name in subject.variables}
         conditions = context.planner.settled(context.whole()).conditions

@@ -9,35 +9,35 @@ from typing import Any
 import numpy as np
 
 from bayesrun.errors import BayesError, listing
-from bayesrun.output.blocks import printable
+from bayesrun.output.blocks import unstyled
 from bayesrun.output.bodies import title
-from bayesrun.output.pictures import canvas
+from bayesrun.output.charts import canvas
+from bayesrun.output.charts.basic import Sheet
+from bayesrun.output.charts.style import Picture
 from bayesrun.output.pictures.answers import pictures_of
 from bayesrun.output.pictures.chains import diagnosis
-from bayesrun.output.pictures.charts import Sheet
 from bayesrun.output.pictures.overview import overview
 from bayesrun.output.pictures.predictions import checks
-from bayesrun.output.pictures.style import Picture
 from bayesrun.output.text import answer_lines
-from bayesrun.queries.answer import Answer
 from bayesrun.queries.question import Context
+from bayesrun.queries.reply import Reply
 
 _MOST_LINES, _LONGEST_LINE = 40, 120
 
 
-def plot_answer(answer: Answer, ax: Any, kind: str) -> Any:
+def plot_answer(answer: Reply, ax: Any, kind: str) -> Any:
     _require(kind, "answer", "ranks")
     if kind == "ranks":
         found = diagnosis(answer)
         return _plot(found.pictures if found else [], ax, "this answer has no chains whose draws can be ranked")
     pictures = pictures_of(answer, together=ax is not None and np.size(ax) == 1)
     if not any(chart for chart, _ in pictures):
-        lines = ["".join(printable(text) for text, _ in line)[:_LONGEST_LINE] for line in answer_lines(answer)]
+        lines = [unstyled(line)[:_LONGEST_LINE] for line in answer_lines(answer)]
         pictures.append(Picture(Sheet(answer.query, [*lines[:_MOST_LINES], *["  …"] * (len(lines) > _MOST_LINES)])))
     return _plot(pictures, ax)
 
 
-def plot_answers(answers: Sequence[Answer], ax: Any) -> Any:
+def plot_answers(answers: Sequence[Reply], ax: Any) -> Any:
     canvas.require_extra()
     titled = [(title(answer), picture) for answer in answers for picture in pictures_of(answer)]
     titles = [own for own, picture in titled if picture.chart]

@@ -17,15 +17,15 @@ from bayesrun.model.laws import Law
 from bayesrun.model.model import Model
 from bayesrun.model.statements.likelihoods import Observation
 from bayesrun.model.variables import RandomVariable, Run, reading
+from bayesrun.output.charts.basic import Histogram, Spread
+from bayesrun.output.charts.style import Picture
 from bayesrun.output.pictures.arrays import Family, families, spread_picture
-from bayesrun.output.pictures.charts import Histogram, Spread
 from bayesrun.output.pictures.diagram import timely
 from bayesrun.output.pictures.inquiry import looking, reason, with_options_of
-from bayesrun.output.pictures.style import Picture
 from bayesrun.posteriors.base import Posterior
 from bayesrun.posteriors.sampled.draws import Draws
-from bayesrun.queries.answer import Answer
 from bayesrun.queries.question import Context
+from bayesrun.queries.reply import Reply
 
 _REPLICATES, _FEWEST_REPLICATES, _MOST_NUMBERS = 1000, 200, 4_000_000
 _MOST_ROWS, _FEW_ROWS, _MOST_CHECKS, _MOST_COLUMNS, _MOST_BINS = 5000, 30, 6, 4, 24
@@ -52,7 +52,7 @@ def readings(model: Model, family: Family) -> Floats | None:
     return None
 
 
-def checks(context: Context, answers: Sequence[Answer] = ()) -> list[Picture]:
+def checks(context: Context, answers: Sequence[Reply] = ()) -> list[Picture]:
     model, pictures = context.planner.model, list[Picture]()
     observations = [seen for seen in model.observations if seen.law.plate.size]
     with looking():

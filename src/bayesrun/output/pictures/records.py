@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from bayesrun.algebra.operations import Floats
+from bayesrun.output.charts.basic import Bars, Forest, Spread
+from bayesrun.output.charts.style import Picture
 from bayesrun.output.numbers import number, with_error
 from bayesrun.output.pictures.arrays import MOST_ROWS
-from bayesrun.output.pictures.charts import Bars, Forest, Spread
-from bayesrun.output.pictures.style import Picture
 from bayesrun.queries.question import Result, numbers_of
 
 _MOST_BARS = 10

@@ -9,12 +9,12 @@ import numpy as np
 from bayesrun.algebra.operations import Floats
 from bayesrun.model.expressions.values import state_numbers
 from bayesrun.output.bodies import table_cells
+from bayesrun.output.charts.basic import Bars, Density
+from bayesrun.output.charts.style import Picture
 from bayesrun.output.numbers import probability
 from bayesrun.output.outline import Outline
 from bayesrun.output.pictures.arrays import matrix_picture
-from bayesrun.output.pictures.charts import Bars, Density
-from bayesrun.output.pictures.style import Picture
-from bayesrun.queries.answer import Answer
+from bayesrun.queries.reply import Reply
 
 _FEW, _MOST_BARS, _SHOWN, _MOST_COLUMNS = 8, 24, 12, 400
 
@@ -25,7 +25,7 @@ def as_counts(states: Sequence[str]) -> Floats | None:
     return np.array(numbers) if numbers and (np.diff(numbers) == 1).all() else None
 
 
-def table_picture(answer: Answer, names: Sequence[str], outer: int, before: Floats | None) -> Picture:
+def table_picture(answer: Reply, names: Sequence[str], outer: int, before: Floats | None) -> Picture:
     """The first `outer` of its variables are given. `before` is the same table with no evidence."""
     value, chances = answer.value, answer.result.numbers.ravel()
     if len(names) == 1 and not outer and (counts := as_counts(list(value))) is not None:

@@ -13,9 +13,9 @@ from bayesrun.algebra.reads import reads
 from bayesrun.errors import ModelError, listing
 from bayesrun.model.conditions import Conditions, finding_text
 from bayesrun.model.expressions.written import arguments
+from bayesrun.model.graphs.separation import open_path
 from bayesrun.model.model import Model
 from bayesrun.model.variables import RandomVariable, name_of
-from bayesrun.queries.functions.separation import open_path
 from bayesrun.queries.question import Context, Question, Result, least_exact
 from bayesrun.queries.scope import QueryScope
 from bayesrun.syntax import nodes as ast

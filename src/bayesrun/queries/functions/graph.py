@@ -8,8 +8,8 @@ from typing import Any
 
 from bayesrun.errors import ModelError, listing
 from bayesrun.model.expressions.written import arguments
+from bayesrun.model.graphs.separation import back_door_set, boundary, open_path, reachable
 from bayesrun.model.graphs.structure import Structure, node_names
-from bayesrun.queries.functions.separation import back_door_set, boundary, open_path, reachable
 from bayesrun.queries.question import Context, Kind, Question, Result
 from bayesrun.queries.scope import QueryScope
 from bayesrun.syntax import nodes as ast

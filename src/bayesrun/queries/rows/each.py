@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -14,8 +14,7 @@ from bayesrun.model.expressions.values import Record, Value, from_cells, in_stat
 from bayesrun.model.inputs import DataTable
 from bayesrun.model.model import Model
 from bayesrun.model.variables import Element, RandomVariable
-from bayesrun.planner.planner import Planner
-from bayesrun.queries.question import Context, Question, Result, T
+from bayesrun.queries.question import Context, Question, Remake, Result, T
 
 
 def match_columns(model: Model, columns: Sequence[str], what: str) -> dict[str, Element]:
@@ -55,11 +54,11 @@ class EachRow:
         self,
         model: Model,
         question: Question,
-        again: Callable[[], tuple[Planner, Question]] | None,
+        again: Remake | None,
         table: DataTable,
         record: Record | None = None,
     ) -> None:
-        """`again` makes the question in another process. `record` has the table's columns and any that `let` added."""
+        """`record` has the table's columns and any that `let` added."""
         self.question, self.again, self.table, self._record = question, again, table, record
         headings = table.columns if record is None else record.fields
         matched = match_columns(model, headings, table.name)

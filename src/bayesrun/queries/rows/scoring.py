@@ -19,11 +19,10 @@ from bayesrun.model.conditions import Conditions
 from bayesrun.model.inputs import DataTable
 from bayesrun.model.variables import Element
 from bayesrun.native.tasks import Watch, spread
-from bayesrun.planner.planner import Planner
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import MONTE_CARLO, Settings
 from bayesrun.queries.packed import plain
-from bayesrun.queries.question import Context, Question, Result, RowAnswers, least_exact
+from bayesrun.queries.question import Context, Question, Remake, Result, RowAnswers, least_exact
 from bayesrun.queries.rows.each import EachRow, measurements
 from bayesrun.queries.rows.sinks import Rows
 
@@ -151,7 +150,7 @@ class _Asker(NamedTuple):
     question: Question
     context: Context
     places: Sequence[Element]
-    again: Callable[[], tuple[Planner, Question]] | None
+    again: Remake | None
 
     def __reduce__(self) -> tuple[Any, ...]:
         number = {variable: at for at, variable in enumerate(self.context.planner.model.variables)}
@@ -167,7 +166,7 @@ class _Asker(NamedTuple):
 
 
 def _asker(
-    again: Callable[[], tuple[Planner, Question]],
+    again: Remake,
     settings: Settings,
     given: Mapping[tuple[int, int], float],
     places: Sequence[tuple[int, int]],
@@ -259,7 +258,7 @@ class _Sheet:
     def columns(self, results: Sequence[Result | None]) -> dict[str, Any]:
         rows = [{} if result is None else dict(self._cells(result)) for result in results]
         self._headings = self._headings or list(dict.fromkeys(heading for row in rows for heading in row))
-        columns = {heading: [row.get(heading) for row in rows] for heading in self._headings}
+        columns = {heading: [row.get(heading) for row in rows] for heading in self._headings or self._named or ()}
         return {
             name: own if any(isinstance(cell, str) for cell in own) else np.array(own, float)
             for name, own in columns.items()

@@ -41,14 +41,5 @@ def file_sink(path: str | os.PathLike[str]) -> Sink:
     return Sink(partial(_with_sources, writer.pack), writer.write)
 
 
-def list_sink(parts: list[Mapping[str, Any]]) -> Sink:
-    """Adds the answer's own columns to `parts`."""
-    return Sink(_without_sources, lambda sections: parts.extend(part for section in sections for part in section))
-
-
 def _with_sources(pack: Callable[[int, Iterable[Any]], Any], number: int, parts: Iterable[Rows]) -> Any:
     return pack(number, (part.joined() for part in parts))
-
-
-def _without_sources(number: int, parts: Iterable[Rows]) -> list[Mapping[str, Any]]:
-    return [part.columns for part in parts]

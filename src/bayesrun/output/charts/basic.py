@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from bayesrun.algebra.operations import Floats
-from bayesrun.output.outline import Outline
-from bayesrun.output.pictures.style import (
+from bayesrun.output.charts.style import (
     BLUE,
     FAINT,
     GREY,
@@ -26,6 +25,7 @@ from bayesrun.output.pictures.style import (
     rows_high,
     shortened,
 )
+from bayesrun.output.outline import Outline
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -12,7 +12,7 @@ from bayesrun.errors import BayesError, WithheldError, listing
 from bayesrun.model.model import Model
 from bayesrun.output.blocks import QUIET, Block, Grid, Words, printable
 from bayesrun.output.bodies import blocks, standing, title
-from bayesrun.queries.answer import Answer
+from bayesrun.queries.reply import Reply
 
 _SHORT, _LONG, _MOST_COLUMNS, _FEW_WORDS = 12, 24, 40, 60
 _IN_A_CELL, _MOST_ANSWERS, _MOST_VARIABLES = 200, 50, 500
@@ -82,9 +82,9 @@ def card(heading: str, tag: str, kind: str, body: str) -> str:
     )
 
 
-def answer_html(answer: Answer, most: int, written_to: str | None = None, pictures: str = "", more: str = "") -> str:
+def answer_html(answer: Reply, most: int, pictures: str = "", more: str = "") -> str:
     """Of an array with more than `most` entries, only the start. Pictures take the place of the bars in its tables."""
-    parts = [block_html(own, not pictures) for own in blocks(answer, written_to, most, most // 10)]
+    parts = [block_html(own, not pictures) for own in blocks(answer, most, most // 10)]
     figures = "".join(parts)
     if len(parts) > _LONG:
         figures = _folded(f"<div>{''.join(parts[:_SHORT])}</div>", figures, f"{len(parts):,} lines")
@@ -117,7 +117,7 @@ def _cell(body: str) -> str:
     return f"<div class=bayesrun><style>{styles('answers.css')}</style>{body}</div>"
 
 
-def answers_cell(answers: Sequence[Answer], notes: Iterable[str] = ()) -> str:
+def answers_cell(answers: Sequence[Reply], notes: Iterable[str] = ()) -> str:
     rest = f"<p class=quiet>and {len(answers) - _MOST_ANSWERS:,} more answers</p>" * (len(answers) > _MOST_ANSWERS)
     cards = "".join(answer_html(own, _IN_A_CELL) for own in answers[:_MOST_ANSWERS])
     cards = re.sub("; --(json gives|output FILE writes) them all", "; <code>to_frame()</code> has them all", cards)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from bayesrun.algebra.operations import Floats
-from bayesrun.output.pictures.charts import Spread
-from bayesrun.output.pictures.style import (
+from bayesrun.output.charts.basic import Spread
+from bayesrun.output.charts.style import (
     BLUE,
     FAINT,
     HEIGHT,

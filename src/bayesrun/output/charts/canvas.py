@@ -16,8 +16,8 @@ import numpy as np
 
 from bayesrun.errors import BayesError
 from bayesrun.limits import collector_paused
-from bayesrun.output.pictures.graph import Graph
-from bayesrun.output.pictures.style import LETTERS, Chart, shortened
+from bayesrun.output.charts.graph import Graph
+from bayesrun.output.charts.style import LETTERS, Chart, shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

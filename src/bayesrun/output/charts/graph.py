@@ -12,8 +12,8 @@ from unicodedata import east_asian_width
 import numpy as np
 
 from bayesrun.algebra.operations import Floats
-from bayesrun.output.pictures.layout import Point, lay_out, ranked
-from bayesrun.output.pictures.style import BLUE, GREY, INK, PALE, percent, shortened
+from bayesrun.output.charts.layout import Point, lay_out, ranked
+from bayesrun.output.charts.style import BLUE, GREY, INK, PALE, percent, shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

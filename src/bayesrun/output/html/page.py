@@ -8,29 +8,27 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from bayesrun import __version__
-from bayesrun.errors import BayesError, DataError, Source, listing
+from bayesrun.errors import DataError, Source, listing
 from bayesrun.evaluator import Evaluator
 from bayesrun.formats.disk import atomic_write, extension
 from bayesrun.model.conditions import NO_CONDITIONS, Conditions
 from bayesrun.output.bodies import standing
-from bayesrun.output.listing import lede, source_html
-from bayesrun.output.markup import answer_html, block_html, fault_html, notes_html, prose, styles, text, verdict
-from bayesrun.output.pictures import canvas
+from bayesrun.output.charts import canvas
+from bayesrun.output.charts.graph import Graph
+from bayesrun.output.charts.style import WIDTH, Chart, Picture
+from bayesrun.output.html.listing import lede, source_html
+from bayesrun.output.html.markup import answer_html, block_html, fault_html, notes_html, prose, styles, text, verdict
 from bayesrun.output.pictures.answers import pictures_of
 from bayesrun.output.pictures.chains import diagnosis
-from bayesrun.output.pictures.graph import Graph
 from bayesrun.output.pictures.overview import in_words, overview
 from bayesrun.output.pictures.predictions import checks
-from bayesrun.output.pictures.style import WIDTH, Chart, Picture
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import Settings
-from bayesrun.queries.answer import Answer
 from bayesrun.queries.question import Context
-from bayesrun.queries.statement import Query
+from bayesrun.queries.reply import Failure, Reply
 from bayesrun.syntax import nodes as ast
+from bayesrun.version import __version__
 
 _MOST_ENTRIES, _MOST_PICTURED = 2000, 40
 # In points: graphs too wide to read whole on a phone and at a desk, and the most that is legible on a printed sheet.
@@ -43,13 +41,8 @@ _CHECKS = (
 )
 
 
-class _Failure(NamedTuple):
-    heading: str
-    error: BayesError
-
-
 class Page:
-    """Gathers what a run finds, and draws nothing until it is written."""
+    """It is made before a run, so that one which cannot be written is refused at once."""
 
     def __init__(
         self,
@@ -65,32 +58,23 @@ class Page:
             raise DataError(f"a report is an HTML page, so it cannot be called `{path}`", hint="end its name in .html")
         self._path, self._settings, self._given, self._supplied = path, settings, given, supplied or {}
         self._files = ["Report" if file in ("-", "<text>", "") else Path(file).name for file in files]
-        self.models: list[Evaluator] = []
-        self._entries: list[tuple[Answer, str | None] | _Failure] = []
         self._charts, self._chains_shown = itertools.count(1), False
 
-    def answer(self, answer: Answer, written_to: str | None = None) -> None:
-        self._entries.append((answer, written_to))
-
-    def fault(self, error: BayesError, query: Query | None = None) -> None:
-        heading = "The run stopped" if query is None else " ".join(query.node.span.text.removeprefix("query").split())
-        self._entries.append(_Failure(heading, error))
-
-    def write(self) -> None:
-        page = self._html()
+    def write(self, models: Sequence[Evaluator], outcomes: Sequence[Reply | Failure]) -> None:
+        self._models, self._outcomes = models, outcomes
+        self._answers = [own for own in outcomes if isinstance(own, Reply)]
+        self._errors = [own.error for own in outcomes if isinstance(own, Failure)]
+        with self._settings.budget.in_force():
+            page = self._html()
         with atomic_write(self._path) as stream:
             stream.write(page.encode())
 
-    @property
-    def _answers(self) -> list[Answer]:
-        return [entry[0] for entry in self._entries if not isinstance(entry, _Failure)]
-
     def _html(self) -> str:
         sources, title = self._sources(), " and ".join(self._files)
-        entries = "".join(self._entry(entry, at < _MOST_PICTURED) for at, entry in enumerate(self._entries))
-        if len(self._entries) > _MOST_PICTURED:
+        entries = "".join(self._entry(entry, at < _MOST_PICTURED) for at, entry in enumerate(self._outcomes))
+        if len(self._outcomes) > _MOST_PICTURED:
             entries += f"<p class=gap>Only the first {_MOST_PICTURED} answers have pictures.</p>"
-        parts = [self._model(name, evaluator) for name, evaluator in zip(self._files, self.models, strict=False)]
+        parts = [self._model(name, evaluator) for name, evaluator in zip(self._files, self._models, strict=False)]
         graphs, checked, wholes = ("".join(part[at] for part in parts) for at in range(3))
         checked = f"<p class=explained>{_CHECKS}</p>" * (
             "<svg" in checked
@@ -115,7 +99,7 @@ class Page:
                 f"<p class=lede>{prose(about)}</p>" * bool(about),
                 f"<p class=facts>{' · '.join(map(prose, self._facts()))}</p>",
                 *self._alarms(),
-                *(notes_html(evaluator.model.notes) for evaluator in self.models),
+                *(notes_html(evaluator.model.notes) for evaluator in self._models),
                 *(f"<section><h2>{heading}</h2>{body}</section>" for heading, body in sections.items() if body),
                 "</body></html>\n",
             ]
@@ -130,7 +114,7 @@ class Page:
             yield f"{count} answer{'s' * (count > 1)}, {trust}"
         if self._settings.method:
             yield f"method `{self._settings.method}`"
-        replaced: Mapping[str, object] = next((evaluator.data for evaluator in self.models), {})
+        replaced: Mapping[str, object] = next((evaluator.data for evaluator in self._models), {})
         for name, value in replaced.items():
             if isinstance(value, ast.Expression):
                 yield f"`{name}` set to `{value.span.text}`"
@@ -143,7 +127,7 @@ class Page:
         yield from (f"seed {self._settings.seed}", f"bayesrun {__version__}")
 
     def _alarms(self) -> Iterator[str]:
-        failed = Counter(verdict(entry.error) for entry in self._entries if isinstance(entry, _Failure))
+        failed = Counter(map(verdict, self._errors))
         if count := failed["withheld"]:
             what = (
                 "An answer was withheld, because it" if count == 1 else f"{count} answers were withheld, because they"
@@ -157,12 +141,10 @@ class Page:
     def _sources(self) -> list[Source]:
         """The model's own file first. One that could not be read is known only through its faults."""
         spans = []
-        for evaluator in self.models:
+        for evaluator in self._models:
             spans += [evaluator.declarations.span, *(own.span for own in evaluator.declarations.statements)]
-        if len(self.models) < len(self._files):
-            spans += [
-                fault.span for entry in self._entries if isinstance(entry, _Failure) for fault in entry.error.faults
-            ]
+        if len(self._models) < len(self._files):
+            spans += [fault.span for error in self._errors for fault in error.faults]
         found = {span.source.name: span.source for span in spans if span}
         return [
             own
@@ -170,10 +152,11 @@ class Page:
             if name.lower().removesuffix(".gz").endswith((".bayes", "<text>", "<stdin>"))
         ]
 
-    def _entry(self, entry: tuple[Answer, str | None] | _Failure, pictured: bool) -> str:
-        if isinstance(entry, _Failure):
-            return fault_html(*entry)
-        (answer, written_to), pictures, chains = entry, "", ""
+    def _entry(self, answer: Reply | Failure, pictured: bool) -> str:
+        if isinstance(answer, Failure):
+            words = answer.node.span.text.removeprefix("query").split() if answer.node else ["The run stopped"]
+            return fault_html(" ".join(words), answer.error)
+        pictures, chains = "", ""
         if pictured:
             pictures = self._gallery(pictures_of(answer))
             if found := diagnosis(answer):
@@ -183,7 +166,7 @@ class Page:
                 opened, self._chains_shown = " open" * (not self._chains_shown or not found.sound), True
                 summary = f"<summary>Sampling: {found.verdict}</summary>"
                 chains = f"<details class=chains{opened}>{summary}<div class=body>{body}</div></details>"
-        return answer_html(answer, _MOST_ENTRIES, written_to, pictures, chains)
+        return answer_html(answer, _MOST_ENTRIES, pictures, chains)
 
     def _model(self, name: str, evaluator: Evaluator) -> tuple[str, str, str]:
         """Its graph, its checks, and the whole of it if the graph is only a part."""

@@ -9,7 +9,7 @@ from pygments.token import Comment, Keyword, Literal, Name, Operator, is_token_s
 
 from bayesrun.colouring.lexer import BayesLexer
 from bayesrun.errors import Source
-from bayesrun.output.markup import text
+from bayesrun.output.html.markup import text
 
 _MOST_LINES, _MOST_CHARACTERS, _LONGEST_LINE, _LONGEST_LEDE = 2000, 100_000, 2000, 400
 _CLASSES = {

@@ -1,77 +1,39 @@
-"""What a query returns."""
+"""What a query returns to Python: a reply that can turn itself into arrays, frames, pictures and HTML."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, overload
 
 import numpy as np
 
-from bayesrun.backends.trace import Trace
-from bayesrun.errors import did_you_mean
-from bayesrun.posteriors.base import EXACT, Form, Marginal
-from bayesrun.queries.packed import Packed
-from bayesrun.queries.question import Context, Result
-from bayesrun.queries.statement import Query
-from bayesrun.syntax import nodes as ast
+from bayesrun.errors import did_you_mean, raise_all
+from bayesrun.posteriors.base import Form, Marginal
+from bayesrun.queries.packed import Assignment, Draws, Packed
+from bayesrun.queries.reply import Failure, Reply
 
 
-class Answer:
+class Answer(Reply):
     """`value`, `method`, `exact` and `mcse` are as in the JSON. `float(answer)` gives a single number."""
 
-    __slots__ = ("_node", "origin", "result", "trace")
+    __slots__ = ()
 
-    def __init__(
-        self, node: ast.Query, result: Result, trace: Trace | None = None, origin: tuple[Query, Context] | None = None
-    ) -> None:
-        self._node, self.result, self.trace, self.origin = node, result, trace, origin
-
-    @property
-    def name(self) -> str | None:
-        return self._node.name
-
-    @property
-    def line(self) -> int:
-        return self._node.span.line
-
-    @property
-    def query(self) -> str:
-        """As written, on one line, without the keyword or a name."""
-        from bayesrun.syntax.printer import to_source
-
-        node = self._node
-        return to_source(ast.Query(node.span, None, node.expression, node.given, node.each, node.options)).removeprefix(
-            "query "
-        )
-
-    @property
-    def value(self) -> Any:
-        return self.result.value
-
-    @property
-    def method(self) -> str:
-        return self.result.method
-
-    @property
-    def exact(self) -> bool:
-        return self.result.method in EXACT
-
-    @property
-    def mcse(self) -> Any:
-        return self.result.mcse
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return self.result.notes
+    @classmethod
+    def of(cls, reply: Reply) -> Answer:
+        return cls(reply.node, reply.result, reply.trace, reply.origin)
 
     @property
     def distribution(self) -> Any:
         """A frozen SciPy distribution where there is a closed form, and otherwise None."""
         from bayesrun.posteriors.forms import frozen
 
+        return frozen(form) if isinstance(form := self._lasting_detail, Form) else None
+
+    @property
+    def _lasting_detail(self) -> Any:
+        """Without what refers to the model."""
         detail = self.result.detail
-        form = detail.form if isinstance(detail, Marginal) else detail
-        return frozen(form) if isinstance(form, Form) else None
+        return detail.form if isinstance(detail, Marginal) else None if self.result.kind == "assignment" else detail
 
     def to_numpy(self) -> np.ndarray:
         """The answer as a read-only array, with NaN for NA. For a long array this is far quicker than `value`.
@@ -82,8 +44,8 @@ class Answer:
         each draw, of numbers and of the positions of declared states.
         """
         try:
-            packed = isinstance(self.result.content, Packed)
-            if not packed and self.result.kind not in ("numbers", "table", "summary", "several"):
+            are_states = isinstance(self.result.content, Assignment | Draws)
+            if not are_states and self.result.kind not in ("numbers", "table", "summary", "several"):
                 raise ValueError
             array = self.result.numbers.view()
         except ValueError:
@@ -118,16 +80,11 @@ class Answer:
         return float("nan" if self.value is None else self.value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        detail = self.result.detail
-        kept = detail.form if isinstance(detail, Marginal) else None if self.result.kind == "assignment" else detail
-        return Answer, (self._node, self.result._replace(detail=kept), self.trace)
+        return Answer, (self.node, self.result._replace(detail=self._lasting_detail), self.trace)
 
     def __repr__(self) -> str:
         text = repr(self.result.abridged(200, 200)[0].value)
         return f"<Answer {self.query} = {text if len(text) <= 200 else text[:200] + '...'} ({self.method})>"
-
-    def to_json(self) -> dict[str, Any]:
-        return {field: getattr(self, field) for field in ("line", "name", "query", "method", "exact", "value", "mcse")}
 
 
 class Answers(Sequence[Answer]):
@@ -135,6 +92,13 @@ class Answers(Sequence[Answer]):
 
     def __init__(self, answers: Sequence[Answer], notes: Sequence[str] = ()) -> None:
         self._answers, self.notes = tuple(answers), tuple(notes)
+
+    @classmethod
+    def of(cls, attempts: Iterable[Reply | Failure], notes: Sequence[str]) -> Answers:
+        """Raises the faults of any that failed."""
+        attempts = list(attempts)
+        raise_all([own.error for own in attempts if isinstance(own, Failure)])
+        return cls([Answer.of(own) for own in attempts if isinstance(own, Reply)], notes)
 
     @overload
     def __getitem__(self, key: int | str) -> Answer: ...
@@ -145,9 +109,8 @@ class Answers(Sequence[Answer]):
             return self._answers[key]
         named = {answer.name: answer for answer in self._answers if answer.name}
         if key not in named:
-            raise KeyError(
-                f"no query is named `{key}`; {did_you_mean(key, named) or 'name one with `query name = ...`'}"
-            )
+            hint = did_you_mean(key, named) or "name one with `query name = ...`"
+            raise KeyError(f"no query is named `{key}`; {hint}")
         return named[key]
 
     def __len__(self) -> int:
@@ -169,7 +132,7 @@ class Answers(Sequence[Answer]):
         return plot_answers(self._answers, ax)
 
     def _repr_html_(self) -> str:
-        from bayesrun.output.markup import answers_cell
+        from bayesrun.output.html.markup import answers_cell
 
         return answers_cell(self._answers, self.notes)
 

@@ -1,0 +1,1 @@
+"""Charts hold numbers and draw themselves with Matplotlib. They know nothing of models."""

@@ -1,0 +1,1 @@
+"""Answers as HTML: the cells of a notebook, and the page of `--report`."""
