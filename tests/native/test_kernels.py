@@ -5,6 +5,7 @@ import math
 import os
 import subprocess
 import sys
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from scipy import stats
 
 from bayesrun.native import random
 from bayesrun.native.kernels import Bytes, Floats, Ints, Ints32, Words, call_pointer, kernel, part, vector_helper
+from bayesrun.native.tiering import Tiering
 
 
 @vector_helper
@@ -54,6 +56,24 @@ def test_every_kind_of_argument_arrives(run):
     arrays = arguments()
     assert run(*arrays, 4.0, 2) == pytest.approx(math.log(6) + 4 + 9 + 16)
     assert arrays[3].tolist() == [201, 1]
+
+
+class Line(NamedTuple):
+    values: Floats
+    scale: float
+    out: Ints
+
+
+@kernel
+def scaled(start: int, line: Line, other: Floats) -> float:
+    line.out[0] = len(other)
+    return line.scale * line.values[start]
+
+
+@pytest.mark.parametrize("run", [scaled, lambda *given: Tiering().interpret(scaled.function, [*given])])
+def test_a_named_tuple_arrives_whole(run):
+    line = Line(np.frombuffer(np.arange(4.0).tobytes()), 0.5, np.zeros(1, np.int64))
+    assert (run(3, line, np.zeros(7)), line.out[0]) == (1.5, 7)
 
 
 @pytest.mark.parametrize("bad", [np.arange(5), np.arange(10.0)[::2], np.zeros((2, 2))])

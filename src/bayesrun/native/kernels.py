@@ -14,7 +14,7 @@ import threading
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar, cast
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -25,7 +25,15 @@ Ints: TypeAlias = np.ndarray[Any, np.dtype[np.int64]]
 Ints32: TypeAlias = np.ndarray[Any, np.dtype[np.int32]]
 Bytes: TypeAlias = np.ndarray[Any, np.dtype[np.uint8]]
 Words: TypeAlias = np.ndarray[Any, np.dtype[np.uint64]]
-Kind: TypeAlias = "np.dtype[Any] | type[int] | type[float]"
+Kind: TypeAlias = "np.dtype[Any] | type[int] | type[float] | Record"
+
+
+class Record(NamedTuple):
+    """The kind of a parameter that is a NamedTuple of arrays and numbers."""
+
+    maker: Any
+    fields: dict[str, Kind]
+
 
 _NAMED_KINDS: dict[str, Kind] = {
     "Floats": np.dtype(np.float64),
@@ -46,6 +54,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 HELPERS: dict[Callable[..., Any], bool] = {}  # each helper, and whether its sums may be reordered
 _loading = threading.Lock()
+_start_of = (ctypes.c_char * 0).from_buffer
 _pack_array, _pack_int, _pack_float = (struct.Struct(layout).pack for layout in ("=Qq", "=q", "=d"))
 
 
@@ -93,7 +102,7 @@ class Kernel(Generic[P, R]):
     def __init__(self, function: Callable[P, R], unrolled: bool = True) -> None:
         self.function: Callable[P, R] = function
         self._unrolled = unrolled
-        *self.parameters, self.result = (_KINDS[name] for name in function.__annotations__.values())
+        *self.parameters, self.result = (_kind(name, function) for name in function.__annotations__.values())
         self._entry: Callable[[bytes], R] | None = None
         self.__module__ = function.__module__
 
@@ -166,13 +175,27 @@ class Kernel(Generic[P, R]):
 
 
 def kernel(function: Callable[P, R]) -> Kernel[P, R]:
-    """Compile `function` on its first call. Annotate it with the array names above, `int` and `float`."""
+    """Compile `function` on its first call. Annotate it with the arrays above, `int`, `float` and NamedTuples."""
     return Kernel(function)
 
 
 def small_kernel(function: Callable[P, R]) -> Kernel[P, R]:
     """A kernel whose inner loops are so short that unrolling them would cost more than it saves."""
     return Kernel(function, unrolled=False)
+
+
+def _kind(annotation: Any, function: Callable[..., Any]) -> Kind:
+    if (name := getattr(annotation, "__forward_arg__", annotation)) in _KINDS:
+        return _KINDS[name]
+    maker = function.__globals__.get(name, name)
+    return Record(maker, {field: _kind(own, function) for field, own in maker.__annotations__.items()})
+
+
+def _address(array: Any) -> int:
+    try:
+        return ctypes.addressof(_start_of(array))  # several times quicker, but only for what may be written to
+    except TypeError:
+        return int(array.ctypes.data)
 
 
 def _pack(kinds: list[Kind], arguments: tuple[Any, ...]) -> bytes:
@@ -185,8 +208,10 @@ def _pack(kinds: list[Kind], arguments: tuple[Any, ...]) -> bytes:
             frame += _pack_int(argument)
         elif kind is float:
             frame += _pack_float(argument)
+        elif isinstance(kind, Record):
+            frame += _pack([*kind.fields.values()], argument)
         elif argument.dtype == kind and argument.ndim == 1 and argument.flags.c_contiguous:
-            frame += _pack_array(argument.ctypes.data, len(argument))
+            frame += _pack_array(_address(argument), len(argument))
         else:
             raise TypeError(f"expected a contiguous vector of {kind}, not {argument.dtype} of shape {argument.shape}")
     return frame

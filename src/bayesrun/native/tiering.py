@@ -49,9 +49,15 @@ class Tiering:
     def interpret(self, function: Callable[..., Any], arguments: list[Any]) -> Any:
         """Memory views are indexed several times faster than arrays, and give plain numbers."""
         start = time.thread_time()
-        result = function(*(value if isinstance(value, int | float) else memoryview(value) for value in arguments))
+        result = function(*map(_viewed, arguments))
         self.spent += time.thread_time() - start
         return result
+
+
+def _viewed(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return type(value)(*map(_viewed, value))
+    return value if isinstance(value, int | float) else memoryview(value)
 
 
 tiering = Tiering()

@@ -17,7 +17,7 @@ from numba.core.typing.templates import ConcreteTemplate, infer_global
 from numba.extending import lower_builtin, models, register_jitable, register_model, type_callable
 
 from bayesrun.native import lanes
-from bayesrun.native.kernels import HELPERS, RAISED, Kind, call_pointer, local, part, row, stopped
+from bayesrun.native.kernels import HELPERS, RAISED, Kind, Record, call_pointer, local, part, row, stopped
 from bayesrun.native.machine import ENTRY
 
 
@@ -56,6 +56,8 @@ def translate(function: Callable[..., Any], parameters: list[Kind], result: Kind
 
 
 def _numba_type(kind: Kind) -> Any:
+    if isinstance(kind, Record):
+        return types.BaseTuple.from_types(list(map(_numba_type, kind.fields.values())), kind.maker)
     return types.int64 if kind is int else types.float64 if kind is float else numba.from_dtype(kind)[::1]
 
 
@@ -68,13 +70,15 @@ def _entry(name: str, parameters: list[Kind], result: Kind) -> str:
         lines.append(f"%at{slot} = getelementptr i64, ptr %frame, i64 {slot} %v{slot} = load {kind}, ptr %at{slot}")
         return f"{kind} %v{slot}"
 
-    arguments = ["ptr %result", "ptr %exception"]
-    for kind in parameters:
+    def passed(kind: Kind) -> list[str]:
+        if isinstance(kind, Record):
+            return [argument for field in kind.fields.values() for argument in passed(field)]
         if isinstance(kind, type):
-            arguments.append(take("i64" if kind is int else "double"))
-        else:
-            data, length, step = take("ptr"), take("i64"), f"i64 {kind.itemsize}"
-            arguments += ["ptr null", "ptr null", length, step, data, length, step]
+            return [take("i64" if kind is int else "double")]
+        data, length, step = take("ptr"), take("i64"), f"i64 {kind.itemsize}"
+        return ["ptr null", "ptr null", length, step, data, length, step]
+
+    arguments = ["ptr %result", "ptr %exception", *(argument for kind in parameters for argument in passed(kind))]
     returned, failure = ("i64", RAISED) if result is int else ("double", "0x7FF8000000000000")
     return f"""
         define {returned} @{ENTRY}(ptr %frame) {{
