@@ -30,6 +30,7 @@ class Start(NamedTuple):
     scales: Floats
     peaks: tuple[Peak, ...] = ()
     notes: tuple[str, ...] = ()
+    dropped: tuple[Peak, ...] = ()
 
     @property
     def peak(self) -> Peak | None:
@@ -88,8 +89,8 @@ def find_start(space: Space, guesses: Floats, rng: np.random.Generator, budget: 
     if unexplained:  # something higher than every peak, such as a kink, gets a chain of its own
         positions[-1] = early[0]
     # Chains pass freely between the peaks that spikes make.
-    dropped = len(heavy) < len(peaks) and not len(space.spikes)
-    return Start(space, positions, peaks[0].scales, tuple(heavy), (DROPPED,) if dropped else ())
+    dropped = () if len(space.spikes) else tuple(peaks[len(heavy) :])
+    return Start(space, positions, peaks[0].scales, tuple(heavy), (DROPPED,) if dropped else (), dropped)
 
 
 def _near(space: Space, peak: Peak, rng: np.random.Generator) -> Floats:
