@@ -5,10 +5,12 @@ import pytest
 from distribution_cases import apply_to, family, log_densities
 from scipy import stats
 
+import bayesrun
 from bayesrun.algebra.arrays import constant, stack
 from bayesrun.algebra.build import ZERO, lift, take
 from bayesrun.algebra.evaluate import evaluate
 from bayesrun.algebra.graph import Array, Axis, Constant, Variable
+from bayesrun.distributions.registry import FAMILIES
 from bayesrun.distributions.truncation import Truncated
 from bayesrun.distributions.wrappers import Censored, Choice, Mixture, Ordered, Relabelled, ZeroInflated
 from bayesrun.errors import Declined, ModelError
@@ -145,3 +147,19 @@ def test_each_row_of_a_plate_has_its_own_arguments():
 def test_refusals(build, words):
     with pytest.raises(ModelError, match=words):
         build(family("Poisson", rate=1))
+
+
+@pytest.mark.parametrize("gap", [-3, 1, 12])
+def test_ordered_is_normalised_where_its_arguments_are_known(gap):
+    axis, value = Axis(2), np.array([0.2, 0.7])
+    ordered = Ordered(FAMILIES["Normal"](mean=Constant([gap, 0], (axis,)), sd=1), axis)
+    expected = stats.norm([gap, 0]).logpdf(value).sum() - stats.norm.logcdf(-gap / np.sqrt(2))
+    assert float(ordered.log_density(constant(value))) == pytest.approx(expected, abs=2e-3)
+
+
+def test_ordered_with_unknown_arguments_weighs_them_with_or_without_data():
+    model = bayesrun.loads("prior s ~ Uniform(0, 3); prior m[k in 1..2] ~ Ordered(Normal(-s * k, sd = 1))")
+    answer, s = model.query("E(s)"), np.arange(0.0005, 3, 0.001)
+    assert abs(answer.value - np.average(s, weights=stats.norm.cdf(-s / np.sqrt(2)))) < 4 * answer.mcse
+    with pytest.raises(bayesrun.BayesError, match="not normalised"):
+        model.query("log_evidence()")

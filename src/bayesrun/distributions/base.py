@@ -117,6 +117,15 @@ class Distribution(ABC):
         """The same distribution, with a density that integrates to 1 where that is possible."""
         return self
 
+    def log_total(self) -> Expr | None:
+        """The log of what a proper density integrates to. None where that has no formula."""
+        return ZERO
+
+    @property
+    def weighs_arguments(self) -> bool:
+        """Whether its total depends on unknowns, so that it is evidence about them."""
+        return (log_total := self.log_total()) is None or bool(log_total.sources)
+
     def outside(self, value: Array, provably: bool = False) -> Expr:
         """1 where `value` is impossible. `provably` leaves out the tests that depend on variables."""
         tests = (test for test in self.violations(value) if not (provably and test.sources))

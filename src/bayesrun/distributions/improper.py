@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from bayesrun.algebra.build import ZERO, equal, log, weigh, where
+from bayesrun.algebra.build import ONE, ZERO, equal, log, weigh, where
 from bayesrun.algebra.evaluate import Values
-from bayesrun.algebra.graph import Axis, Constant, Expr
+from bayesrun.algebra.graph import Array, Axis, Constant, Expr
 from bayesrun.algebra.operations import Floats
 from bayesrun.distributions.base import EDGE, INFINITY, NEVER, Distribution, Support, Tail, larger, smaller, tail
 from bayesrun.distributions.continuous import Beta, Uniform, check_bounds
@@ -36,6 +36,10 @@ class Unnormalised(Univariate):
     def truncated(self, lower: Expr, upper: Expr) -> Distribution:
         bounds = {"lower": larger(self["lower"], lower), "upper": smaller(self["upper"], upper)}
         return type(self)(**{**self.arguments, **bounds})
+
+    def log_total(self) -> Expr:
+        anywhere = Array(ONE)
+        return self.log_density(anywhere) - self.normalised().log_density(anywhere) if self.proper else ZERO
 
     def _normalised(self) -> Distribution:
         if not self.proper:

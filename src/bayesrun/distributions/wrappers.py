@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ from bayesrun.distributions.base import (
     Support,
     below,
     either,
+    numbers,
 )
 from bayesrun.distributions.categorical import table_moments
 from bayesrun.distributions.mixtures import Choice, Mixture, Rewrite, ZeroInflated, one_number
@@ -38,6 +40,8 @@ from bayesrun.distributions.signature import PROBABILITY
 from bayesrun.errors import Declined, ModelError
 
 __all__ = ["Censored", "Choice", "Mixture", "Ordered", "Relabelled", "ZeroInflated"]
+# The logs of tail probabilities that are about evenly spaced in Normal scores.
+_CELLS = -(np.linspace(1.15, 30, 1500) ** 2) / 2
 
 
 class Wrapper(Distribution):
@@ -103,7 +107,7 @@ class Censored(Wrapper):
 
 
 class Ordered(Wrapper):
-    """The product of `inner` along `axis`, kept to increasing values. It is normalised where the elements are alike."""
+    """The product of `inner` along `axis`, kept to increasing values. It is normalised where its total is known."""
 
     name = "Ordered"
     _ATTEMPTS = 2000
@@ -125,7 +129,28 @@ class Ordered(Wrapper):
 
     def log_density(self, value: Array) -> Expr:
         product = total(self.inner.log_density(Array(at(value, self.axis))), self.axis)
-        return product + math.lgamma(self.axis.size + 1) if self.exchangeable and self.proper else product
+        return product - (self._log_chance or 0)
+
+    def log_total(self) -> Expr | None:
+        return None if self._log_chance is None else ZERO
+
+    @cached_property
+    def _log_chance(self) -> float | None:
+        """That independent draws come out in order, if that is one known number."""
+        if not self.proper or self.exchangeable:
+            return -math.lgamma(self.axis.size + 1) * self.proper
+        if any(expr.sources or set(expr.axes) - {self.axis} for expr in self.expressions()):
+            return None
+        # Each element's cells are bounded by its quantiles. Two elements in one cell are in order half of the time.
+        inner, log_p = self.inner.normalised(), _CELLS[:, None]
+        edges = np.unique([inner.quantile(log_p, plate=self.axis, upper=upper) for upper in (False, True)])
+        cell = Axis(len(edges) - 1)
+        masses = inner.log_mass(Constant(edges[:-1], (cell,)), Constant(edges[1:], (cell,)))
+        before = np.zeros(cell.size)
+        for own in numbers(Array(masses, (cell,)), {}, self.axis)[0]:
+            running = np.logaddexp.accumulate(own + before)
+            before = np.logaddexp(running, np.append(-np.inf, running[:-1])) - math.log(2)
+        return float(running[-1])
 
     def violations(self, value: Array) -> Iterator[Expr]:
         for test in self.inner.violations(Array(at(value, self.axis))):

@@ -3,26 +3,45 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
-from bayesrun.algebra.graph import Constant, Positions, walk
+from bayesrun.algebra.graph import Axis, Constant, Expr, Positions, walk
 from bayesrun.model.laws import Law
 
 _FEWEST_ROWS = 1000
 
 
 def distinct_rows(law: Law, rows: Positions | slice = slice(None)) -> tuple[Positions, Positions]:
-    """Among some rows, the first of each kind, and the kind of every one."""
-    kinds = np.zeros(law.plate.size, np.intp)[rows]
-    firsts = kinds[:1]
-    for part in walk(law.value.expr, *law.distribution.expressions()):
-        if isinstance(part, Constant) and law.plate in part.axes:
-            for column in np.moveaxis(part.values, part.axes.index(law.plate), 0)[rows].reshape(len(kinds), -1).T:
-                if len(firsts) < len(kinds):
-                    levels, codes = np.unique(column, return_inverse=True)
-                    _, firsts, kinds = np.unique(kinds * len(levels) + codes, return_index=True, return_inverse=True)
-    return firsts, kinds
+    return alike_rows([law.value.expr, *law.distribution.expressions()], law.plate, rows)
+
+
+def alike_rows(
+    exprs: Iterable[Expr], plate: Axis, rows: Positions | slice = slice(None)
+) -> tuple[Positions, Positions]:
+    """Among some rows, one of each kind on which the expressions are the same, and the kind of every one."""
+    kinds, members = np.zeros(plate.size, np.intp)[rows], np.zeros(1, np.intp)
+    for node in walk(*exprs):
+        if not isinstance(node, Constant) or plate not in node.axes:
+            continue
+        for key in np.moveaxis(node.values, node.axes.index(plate), -1)[..., rows].reshape(-1, len(kinds)):
+            if len(members) < len(kinds) and not np.array_equal(key[members][kinds], key):
+                codes, count = _codes(key)
+                kinds, count = (codes, count) if len(members) == 1 else _codes(kinds * count + codes)
+                members = np.empty(count, np.intp)
+                members[kinds] = np.arange(len(kinds))
+    return members, kinds
+
+
+def _codes(key: Any) -> tuple[Positions, int]:
+    """The rank of each value among the distinct ones, and their number. Small whole numbers need no sort."""
+    if key.min() >= 0 and key.max() < 4 * len(key) and np.array_equal(whole := key.astype(np.intp, copy=False), key):
+        ranks = np.cumsum(np.bincount(whole) > 0)
+        return (ranks - 1)[whole], int(ranks[-1])
+    distinct, codes = np.unique(key, return_inverse=True)
+    return codes, len(distinct)
 
 
 def counted(law: Law) -> tuple[Law, Constant] | None:

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesrun.algebra.build import ZERO, log, lookup, select, take, where
+from bayesrun.algebra.build import ZERO, log, lookup, select, take, total, where
 from bayesrun.algebra.graph import Axis, Constant, Expr, Positions, Source
 from bayesrun.algebra.reads import reads
 from bayesrun.algebra.rewrite import Replacement
@@ -72,6 +72,7 @@ class Reduction:
         self.fix = Replacement({variable: _reader(variable, values) for variable, values in known.items()})
         self.laws = [part for law in laws for part in self._fixed(law, set_by_hand, known)]
         self.potentials = [potential._replace(term=self.fix(potential.term)) for potential in potentials]
+        self.potentials += [_anchor(law) for law in self.laws if law.variables and law.distribution.weighs_arguments]
         self.events = [self.fix(event.test) for event in conditions.events if not event.law]
         variables = dict.fromkeys([*model.variables, *(law.variable for law in laws if law.variable)])
         self._graph = Dependencies(variables, self.laws)
@@ -187,6 +188,11 @@ def merged(problems: Sequence[Problem]) -> Problem:
         tuple(potential for problem in problems for potential in problem.potentials),
         tuple(event for problem in problems for event in problem.conditions),
     )
+
+
+def _anchor(law: Law) -> Potential:
+    """A term that is always zero, and makes evidence of a law whose total depends on its arguments."""
+    return Potential(law.plate, total(log(law.value.expr < math.inf), *law.value.dims), law.span)
 
 
 def _no_law(element: Element) -> ModelError:

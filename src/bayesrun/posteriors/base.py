@@ -17,6 +17,7 @@ from bayesrun.model.variables import Element, finite_index
 if TYPE_CHECKING:
     from bayesrun.algebra.evaluate import Values
     from bayesrun.algebra.graph import Array, Expr, Variable
+    from bayesrun.model.laws import Law
 
 # From the most exact to the least: an answer put together by several is reported under the last.
 EXACT = (
@@ -159,6 +160,10 @@ class Posterior(ABC):
 
     def joint_form(self, xs: Sequence[Array]) -> Form | None:
         """The closed form of several quantities together, or of one vector or matrix, where there is one."""
+        return None
+
+    def left_out(self, law: Law) -> Estimate | None:
+        """The log density of each row of a likelihood given all the other evidence, NaN where it needs a new fit."""
         return None
 
     def most_probable(self, indices: Sequence[Expr], sizes: Sequence[int]) -> tuple[list[int], Estimate]:

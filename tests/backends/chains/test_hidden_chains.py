@@ -307,7 +307,7 @@ def test_rows_left_out_that_share_a_step_and_read_the_one_before(monkeypatch):
         "emit": [0, 1],
     }
     with monkeypatch.context() as patch:
-        patch.setattr(validation, "_exactly", lambda *_: pytest.fail("the chain was solved again for each row"))
+        patch.setattr(validation, "_by_refitting", lambda *_: pytest.fail("the chain was solved again for each row"))
         found = bayesrun.loads(text, data).query("loo() given Z[4] = 2").value
     monkeypatch.setattr(validation, "_along_chain", lambda *_: None)
     assert found == pytest.approx(bayesrun.loads(text, data).query("loo() given Z[4] = 2").value)

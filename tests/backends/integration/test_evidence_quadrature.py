@@ -195,3 +195,17 @@ def test_an_event_beyond_the_fitted_surface_keeps_its_digits():
     chance = np.exp(log_mass(3.5, 4.5) - log_mass(0.8, 3.5))
     assert chance < 1e-20
     assert model.query("P(k > 3.5)", method="quadrature").value == pytest.approx(chance, rel=1e-6, abs=0)
+
+
+def test_bounds_do_not_normalise_a_flat_prior():
+    model = bayesrun.loads("""
+    data y = [1, 2]
+    prior a ~ Flat(lower = 0, upper = 5)
+    prior b ~ Flat(lower = 0, upper = a)
+    likelihood y ~ Normal(b, sd = 1)
+    """)
+    b = midpoints(0, 5, 20_000)
+    heights = (5 - b) * np.exp(log_likelihood(stats.norm, [1, 2], b))
+    assert model.query("E(b)").value == pytest.approx(heights @ b / heights.sum(), rel=1e-6)
+    assert model.query("log_evidence()").value == pytest.approx(np.log(5 * heights.mean()), rel=1e-6)
+    assert model.query("prior(E(a))").value == pytest.approx(10 / 3)

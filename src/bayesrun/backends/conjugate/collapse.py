@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from bayesrun.algebra.build import counter, flat_position
 from bayesrun.algebra.graph import Apply, Axis, Constant, Expr, Reduce, shape_of, walk
 from bayesrun.algebra.terms import Term, release
 from bayesrun.backends.conjugate.factors import Factor, Setting
-from bayesrun.backends.conjugate.rows import alike_rows, is_finite, over, scatter
+from bayesrun.backends.conjugate.rows import is_finite, over, scatter
 from bayesrun.backends.conjugate.squares import Square, compress
 from bayesrun.model.laws import Potential
+from bayesrun.model.repeats import alike_rows
 
 
 def collapse(source: Factor, setting: Setting) -> list[Factor] | None:
@@ -45,12 +44,12 @@ def _fewer_rows(term: Term, plate: Axis, setting: Setting) -> list[Potential] | 
             squares = compress(Square.of((plate, *term.summed), others.coefficient * others.monomial, base), setting)
             if squares is not None:
                 return [square.potential for square in squares]
-    group, members = alike_rows([term.monomial], plate) if plate in term.monomial.axes else (None, np.zeros(1, np.intp))
+    members, group = alike_rows([release(term.monomial)], plate)
     if 2 * len(members) > plate.size:
         return None
     shape = (len(members), *shape_of(term.summed))
     place = flat_position(
-        [Constant(0) if group is None else Constant(group, (plate,)), *map(counter, term.summed)], shape
+        [Constant(group, (plate,)) if len(members) > 1 else Constant(0), *map(counter, term.summed)], shape
     )
     sums = scatter(term.coefficient, place, (plate, *term.summed), math.prod(shape)).reshape(shape[0], -1)
     kept = sums.any(axis=1)

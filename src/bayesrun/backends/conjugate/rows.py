@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from bayesrun.algebra.arrays import unravel
 from bayesrun.algebra.build import ONE, ZERO, choose, counter, equal, total, where
-from bayesrun.algebra.graph import Apply, Axis, Constant, Expr, Positions, Select, align, shape_of, walk
+from bayesrun.algebra.graph import Apply, Axis, Constant, Expr, Select, align, shape_of, walk
 from bayesrun.algebra.operations import SCALAR, Floats
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.algebra.terms import add_up, expand, release
@@ -121,27 +121,3 @@ def _padded(values: Expr, position: Constant, axes: tuple[Axis, ...], element: A
     flat, indices = unravel(axes)
     read = substitute(substitute(values, indices), {flat: over(places, element, slot)})
     return total(where(over(used, element, slot), read, 0), slot)
-
-
-def alike_rows(features: Sequence[Expr], plate: Axis) -> tuple[Positions, Positions]:
-    """Rows on which all the features are the same expressions: the group of each row, and a row of each group."""
-    group, members = np.zeros(plate.size, np.intp), np.zeros(1, np.intp)
-    for node in walk(*map(release, features)):
-        if not isinstance(node, Constant) or plate not in node.axes:
-            continue
-        for key in np.moveaxis(node.values, node.axes.index(plate), -1).reshape(-1, plate.size):
-            if len(members) < plate.size and not np.array_equal(key[members][group], key):
-                codes, count = _codes(key)
-                group, count = (codes, count) if len(members) == 1 else _codes(group * count + codes)
-                members = np.empty(count, np.intp)
-                members[group] = np.arange(plate.size)
-    return group, members
-
-
-def _codes(key: Any) -> tuple[Positions, int]:
-    """The rank of each value among the distinct ones, and their number. Small whole numbers need no sort."""
-    if key.min() >= 0 and key.max() < 4 * len(key) and np.array_equal(whole := key.astype(np.intp, copy=False), key):
-        ranks = np.cumsum(np.bincount(whole) > 0)
-        return (ranks - 1)[whole], int(ranks[-1])
-    distinct, codes = np.unique(key, return_inverse=True)
-    return codes, len(distinct)

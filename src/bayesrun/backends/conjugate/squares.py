@@ -17,10 +17,11 @@ from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.algebra.terms import Term, add_up, expand, factor, release
 from bayesrun.backends.conjugate.factors import Factor, Setting, by_name, names
-from bayesrun.backends.conjugate.rows import CHUNK, alike_rows, chunks, numbers, over, vanishes
+from bayesrun.backends.conjugate.rows import CHUNK, chunks, numbers, over, vanishes
 from bayesrun.backends.conjugate.triangles import centred_triangle, sweep
 from bayesrun.errors import Declined
 from bayesrun.model.laws import Potential
+from bayesrun.model.repeats import alike_rows
 
 
 class Square(NamedTuple):
@@ -89,7 +90,7 @@ def compress(square: Square, setting: Setting) -> list[Square] | None:
         return None
     with np.errstate(all="ignore"):
         if swept:
-            group, members = alike_rows([weight.monomial, *(term.monomial for term in local)], axis)
+            members, group = alike_rows((release(term.monomial) for term in (weight, *local)), axis)
             if len(members) * swept >= axis.size:
                 return None
             setting.budget.require(axis.size * _width(terms), "the rows of a Gaussian likelihood")

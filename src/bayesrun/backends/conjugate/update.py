@@ -64,6 +64,9 @@ class Update:
             if not factor.proper:
                 message = f"there is no marginal likelihood, because the prior of {names(factor.defines)} is improper"
                 raise InferenceError(message, factor.span, "give it a proper prior")
+            if factor.law and factor.law.distribution.log_total() is None:
+                message = f"there is no marginal likelihood, because {factor.title} is not normalised"
+                raise InferenceError(message, factor.span, "give its elements one distribution, or known arguments")
             if not factor.normalised:
                 message = f"{factor.title} has a constant factor that its `summary` does not give"
                 raise InferenceError(message, factor.span, "the marginal likelihood needs the rows themselves")

@@ -10,6 +10,7 @@ from bayesrun.algebra.evaluate import Values, evaluate
 from bayesrun.algebra.graph import Array, Variable
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.integration.ancestral import extend
+from bayesrun.backends.integration.rare import tilted
 from bayesrun.errors import Declined
 from bayesrun.model.laws import Problem
 from bayesrun.posteriors.base import Estimate, Settings
@@ -50,18 +51,26 @@ class Forward:
     def posterior(self) -> Draws:
         settings, rng = self._settings, np.random.default_rng(self._settings.seed)
         count = settings.draws or max(_FEWEST_DRAWS, min(_USUAL_DRAWS, _NUMBERS_AT_ONCE // self._size))
-        values = {variable: rows[None] for variable, rows in self.draw(count, rng).items()}
+        values, source, log_weight = self.draw(count, rng), self, None
+        if found := tilted(self._problem, values):
+            source, log_weight = Forward(found[0], settings), Array(found[1])
+            values = source.draw(count, rng)
+
+        def batch() -> Batch:
+            log_weights = None if log_weight is None else evaluate(log_weight, values)[None]
+            return Batch({variable: rows[None] for variable, rows in values.items()}, log_weights)
 
         def more() -> Batch | None:
             nonlocal count, values
             full = count > _MOST_DRAWS / 2 or 8 * 4 * count * self._size > settings.budget.memory
             if settings.draws or full or settings.budget.expired:
                 return None
-            new = self.draw(count, rng)
-            count, values = 2 * count, {v: np.concatenate([old, new[v][None]], 1) for v, old in values.items()}
-            return Batch(values)
+            new = source.draw(count, rng)
+            count, values = 2 * count, {variable: np.vstack([old, new[variable]]) for variable, old in values.items()}
+            return batch()
 
-        draws = Draws(values, self.method, settings, evidence=self._log_share, extend=more)
+        first, log_weights = batch()
+        draws = Draws(first, self.method, settings, log_weights=log_weights, evidence=self._log_share, extend=more)
         draws.problem = self._problem
         return draws
 

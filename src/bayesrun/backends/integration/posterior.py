@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -200,6 +201,13 @@ class Integration(Posterior):
         items = [Array(element(x, position)) for x in xs for position in range(math.prod(x.shape))]
         d = self.forms.closed.joint(stack(items))
         return form_of(d) if d else None
+
+    def left_out(self, law: Law) -> Estimate | None:
+        from bayesrun.backends.integration.formulas.left_out import left_out
+
+        with suppress(Declined), np.errstate(all="ignore"):
+            return Estimate(left_out(law, self.forms.closed), "conjugate") if self.forms.apply else None
+        return None
 
     def steps(self) -> list[str]:
         return self._update.steps()

@@ -8,7 +8,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from bayesrun.algebra.build import ONE, ZERO, number
+from bayesrun.algebra.build import ONE, ZERO, number, total
 from bayesrun.algebra.graph import Expr
 from bayesrun.algebra.terms import add_up
 from bayesrun.backends.integration.formulas.linear import Linear
@@ -36,6 +36,9 @@ class Quadrature:
         self._linear, self._names = linear, Names()
         terms = [_log_likelihood(law) for law in problem.laws if law.observed]
         terms += [potential.log_density() for potential in problem.potentials]
+        if terms:  # Elements are integrated against their normalised laws.
+            totals = ((law.distribution.log_total(), law.plate) for law in linear.elements.laws)
+            terms += [total(log_total, plate) for log_total, plate in totals if log_total is not None]
         self._evidence = Ground({}, ZERO, add_up(terms), reduce(Expr.__and__, problem.conditions, ONE))
         self.weighted = self._evidence.weighted
         self.allowance = Allowance(_MOST_WORK[self._evidence.log_weight is not ZERO])

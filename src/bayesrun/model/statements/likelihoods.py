@@ -11,6 +11,7 @@ from bayesrun.algebra.build import ONE
 from bayesrun.algebra.evaluate import evaluate
 from bayesrun.algebra.graph import Array, Axis, Constant, Positions, Take, Variable
 from bayesrun.algebra.rewrite import substitute
+from bayesrun.distributions.categorical import Multinomial
 from bayesrun.distributions.wrappers import Censored
 from bayesrun.errors import DataError, ModelError, located
 from bayesrun.model.declarations import observed_name
@@ -26,6 +27,7 @@ from bayesrun.model.expressions.values import (
     translated,
 )
 from bayesrun.model.laws import Law, Summary
+from bayesrun.model.partial_rows import split_counts
 from bayesrun.model.statements.data import with_unknown_gaps
 from bayesrun.model.statements.distributions import Lowered, Lowering, innermost
 from bayesrun.model.statements.namespace import Namespace
@@ -60,6 +62,8 @@ class Observation(NamedTuple):
         if kinds.max() == 2 and isinstance(laws[-1].distribution, Censored):
             last = laws.pop()
             laws.append(Law(last.name, last.plate, last.value, last.distribution.inner, last.span))  # type: ignore[attr-defined]
+        if isinstance(law.distribution, Multinomial):
+            return [part for own in laws for part in (split_counts(own) if own.observed and own.variables else [own])]
         return laws
 
 

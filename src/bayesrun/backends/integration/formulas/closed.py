@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from bayesrun.algebra.build import ONE
+from bayesrun.algebra.arrays import known
+from bayesrun.algebra.build import ONE, sqrt
 from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Take
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.integration.elements import on_rows
@@ -46,12 +47,20 @@ class ClosedForms:
         """Of a vector that is multivariate Normal or Student t."""
         if (found := self._elliptical(x)) is None:
             return None
-        mean, parts, mixing = found
+        mean, parts, scale = found
         cov = sum(block.covariances(noise, len(mean)) for block, noise in parts)
-        if mixing is None:
+        if scale is ONE:
             return MultivariateNormal(mean=mean, cov=cov)
-        df, scale = map(float, mixing)  # type: ignore[arg-type]
-        return MultivariateStudentT(df=df, loc=mean, scale=cov * scale**2)
+        mixing = student_mixing(self.find(scale, 2))
+        return mixing and MultivariateStudentT(df=mixing[0], loc=mean, scale=cov * known(Array(mixing[1] ** 2)))
+
+    def given_scale(self, x: Expr) -> tuple[Constant, Constant, Expr] | None:
+        """Of what is Normal given one scale, which may be 1: the mean, the variance for each unit of it, and itself."""
+        if (found := self._elliptical(whole := Array(x, x.axes))) is None:
+            return None
+        mean, parts, scale = found
+        variance = sum(block.variances(noise, len(mean)) for block, noise in parts)
+        return Constant(mean.reshape(whole.shape), x.axes), Constant(np.reshape(variance, whole.shape), x.axes), scale
 
     def _own(self, x: Take) -> Distribution | None:
         """Given its parents."""
@@ -90,31 +99,24 @@ class ClosedForms:
         return found and type(d)(p=Array(Constant(found.mean.reshape(whole.shape), whole.dims), p.dims))
 
     def _gaussian(self, x: Expr) -> Distribution | None:
-        whole = Array(x, x.axes)
-        if (found := self._elliptical(whole)) is None:
+        if (found := self.given_scale(x)) is None or not np.all(found[1].values > 0):
             return None
-        mean, parts, mixing = found
-        variance = sum(block.variances(noise, len(mean)) for block, noise in parts)
-        if not np.all(variance > 0):
-            return None
-        centre, sd = (Constant(np.reshape(values, whole.shape), x.axes) for values in (mean, np.sqrt(variance)))
-        return (
-            Normal(mean=centre, sd=sd) if mixing is None else StudentT(df=mixing[0], loc=centre, scale=sd * mixing[1])
-        )
+        mean, variance, scale = found
+        if scale is ONE:
+            return Normal(mean=mean, sd=sqrt(variance))
+        mixing = student_mixing(self.find(scale, 2))
+        return mixing and StudentT(df=mixing[0], loc=mean, scale=sqrt(variance) * mixing[1])
 
-    def _elliptical(self, x: Array) -> tuple[Floats, list[tuple[Block, Floats]], tuple[Expr, Expr] | None] | None:
-        """The mean, the Normal noise up to a common scale, and what that scale makes of it unless it is 1."""
+    def _elliptical(self, x: Array) -> tuple[Floats, list[tuple[Block, Floats]], Expr] | None:
+        """The mean, the Normal noise up to a common scale, and that scale."""
         loadings = self._linear.loadings(x)
         if loadings is None or not (spreads := gaussian_spreads(self._linear, loadings)):
             return None
         scale = spreads[0].scale
         if scale.axes or any(spread.scale is not scale for spread in spreads):
             return None
-        mixing = student_mixing(self.find(scale, 2))
-        if mixing is None and scale is not ONE:
-            return None
         parts = [(block, spread.matrices(block.law)) for block, spread in zip(loadings.blocks, spreads, strict=True)]
-        return loadings.mean, parts, mixing
+        return loadings.mean, parts, scale
 
 
 def gaussian_spreads(linear: Linear, loadings: Loadings) -> list[Spread] | None:
