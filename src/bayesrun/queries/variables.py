@@ -79,8 +79,8 @@ def _predicted(scope: QueryScope, node: ast.Call, each_row: bool) -> Value:
                     "a query cannot open a file", hint=f"declare it first: `data new = {named.value.span.text}`"
                 )
             replaced[named.name] = _replacement(scope, named)
-    prediction = Prediction(names, replaced)
-    value = prediction.predict(name, each_row)
+    prediction = Prediction(names, replaced, name)
+    value = prediction.predict(each_row)
     laws = prediction.laws()
     for fault in missing_arguments(scope.model, laws):
         raise fault

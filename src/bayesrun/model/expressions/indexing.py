@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesrun.algebra.arrays import known
 from bayesrun.algebra.build import ONE, counter, where
-from bayesrun.algebra.graph import Axis, Constant, Expr, Take, align, ordered, walk
+from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Take, align, ordered, walk
 from bayesrun.errors import ModelError, did_you_mean, listing
 from bayesrun.model.expressions.labels import match_state, number_text
 from bayesrun.model.expressions.values import (
@@ -101,17 +102,21 @@ def _is_truth_labelled(labels: Labels) -> bool:
 
 
 def _chosen(flags: Value, along: Value, name: str) -> Value:
-    """The positions where a true/false array is true."""
-    numbers = matched(flags, along).known()
-    if numbers is None or np.isnan(numbers).any():
+    """The positions where a true/false array is true. One that varies with a binder gives the most, with a mask."""
+    test = matched(flags, along).expr
+    if not isinstance(test, Constant) or test.extent.has_gaps:
         raise ModelError(
             f"a true/false index into `{name}` must be constant, with nothing missing",
             hint="multiply by the condition instead, as in `sum(x * (z == 1))`",
         )
-    positions = np.flatnonzero(numbers)
-    axis, (own,) = Axis(len(positions)), along.labels
-    labels = range(1, axis.size + 1) if isinstance(own, range) else tuple(own[at] for at in positions)
-    return Value(Constant(positions, (axis,)), (axis,), (labels,))  # type: ignore[arg-type]
+    binders, (own,) = tuple(axis for axis in test.axes if axis not in along.dims), along.labels
+    truths = np.asarray(known(Array(test, (*binders, *along.dims)))) == 1
+    counts = truths.sum(axis=-1)
+    axis = Axis(int(counts.max(initial=0)))
+    positions = np.argsort(~truths, axis=-1, kind="stable")[..., : axis.size]
+    labels = range(1, axis.size + 1) if binders or isinstance(own, range) else tuple(own[at] for at in positions)
+    mask = counter(axis) < Constant(counts, binders) if binders else ONE
+    return Value(Constant(positions, (*binders, axis)), (axis,), (labels,), mask=mask)  # type: ignore[arg-type]
 
 
 def _positions(value: Value, labels: Labels, name: str, active: Expr, guarded: bool) -> Expr:

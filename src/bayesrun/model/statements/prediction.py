@@ -2,121 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 
 import numpy as np
 
-from bayesrun.algebra.build import ONE, number, where
+from bayesrun.algebra.build import ONE, where
 from bayesrun.algebra.graph import Axis, Constant, Expr
 from bayesrun.errors import ModelError
-from bayesrun.model.declarations import Definition
-from bayesrun.model.expressions.functions import Function
+from bayesrun.model.declarations import Declarations, Definition
 from bayesrun.model.expressions.scope import Scope
-from bayesrun.model.expressions.values import Record, Thing, Value, as_value, numeric
-from bayesrun.model.expressions.written import arguments
+from bayesrun.model.expressions.values import Record, Thing, Value, as_value, from_numbers
 from bayesrun.model.inputs import NetworkNode
 from bayesrun.model.laws import Law
+from bayesrun.model.statements.mentions import dependents, mentions
 from bayesrun.model.statements.namespace import Namespace
-from bayesrun.model.statements.regions import base_of, binds, key_of
+from bayesrun.model.statements.new_rows import NewRows
+from bayesrun.model.statements.regions import Layout, base_of, binds, region_of
 from bayesrun.model.statements.unknowns import Unknown
 from bayesrun.syntax import nodes as ast
-
-
-def mentions(node: object, outside: str = "") -> Iterator[str]:
-    """Every name and column in a piece of syntax, `outside` the calls of one function."""
-    pending = [node]
-    for item in pending:
-        if isinstance(item, ast.Name | ast.Field) and (key := key_of(item)):
-            yield key
-        if isinstance(item, ast.Node) and not (isinstance(item, ast.Call) and item.function == outside):
-            pending += [value for field, value in vars(item).items() if field != "span"]
-        elif isinstance(item, tuple):
-            pending += item
-
-
-def _dependents(names: set[str], uses: Mapping[str, set[str]]) -> set[str]:
-    while more := {name for name, used in uses.items() if name not in names and used & names}:
-        names = names | more
-    return names
-
-
-class _NewRows(Scope):
-    """Summaries of the rows keep the values that they were fitted with. One that could mean either is refused."""
-
-    names: Prediction
-
-    def _as_fitted(self, node: ast.Expression) -> Value:
-        fitted = Scope(self.names.fitted)
-        fitted.bound, fitted.active, fitted.axes = self.bound, self.active, self.axes
-        return fitted.value(node)
-
-    def _is_rows(self, value: Value) -> bool:
-        return bool(value.dims) and value.dims[0] in self.names.rows
-
-    def apply(self, node: ast.Call, function: Function, values: dict[str, Value]) -> Value:
-        x, axis = values.get("x"), values.get("axis")
-        if not function.fitted or x is None or x.random or "y" in values:
-            return super().apply(node, function, values)
-        argument = arguments(node, function.parameters, function.required)["x"]
-        down_rows = self._is_rows(x) and (axis is None or number(axis.expr) == 1)
-        of_some_rows = axis is None and x.known() is not None and not isinstance(argument, ast.List)
-        if not down_rows and not (of_some_rows and self.names.rests_on_rows(argument)):
-            return super().apply(node, function, values)
-        if node.function in ("sum", "prod"):
-            raise _ambiguous(node)
-        if node.function in ("standardize", "cut"):
-            return function.compute(**values, basis=self._as_fitted(argument))
-        return self._as_fitted(node)
-
-    def combine(self, node: ast.Binary, left: Value, right: Value) -> Value:
-        for side, own, other in ((node.left, left, right), (node.right, right, left)):
-            single = None if own.dims else number(own.expr)
-            if (
-                single is not None
-                and (other.dims or other.random or other.expr.axes)
-                and self.names.rests_on_rows(side)
-            ):
-                before = number(numeric(self._as_fitted(side)).expr)
-                if before is not None and before != single:
-                    raise _ambiguous(side)
-        return super().combine(node, left, right)
-
-
-def _ambiguous(node: ast.Expression) -> ModelError:
-    return ModelError(
-        f"it is unclear whether `{node.span.text}` means the fitted rows or the new ones",
-        node.span,
-        "give the number as data of its own; `mean`, `sd`, `min` and `max` keep their fitted values",
-    )
 
 
 class Prediction(Namespace):
     """The model's names with some data replaced. What does not depend on those stays as it was fitted.
 
-    A `prior` keeps its fitted elements and draws any for new labels afresh. A `node` is drawn afresh.
+    A `prior` keeps its fitted elements and draws any for new labels afresh. So does a `node` for each level of the
+    data. Any other node that depends on more than summaries of the data is drawn afresh.
     """
 
-    def __init__(self, fitted: Namespace, replaced: Mapping[str, Thing]) -> None:
+    def __init__(self, fitted: Namespace, replaced: Mapping[str, Thing], response: str) -> None:
         super().__init__(fitted.declarations, {}, fitted.budget)
-        self.fitted, self._replaced = fitted, replaced
+        self.fitted, self._replaced, self._response = fitted, replaced, response
         self.rows: set[Axis] = set()
-        self._new_labels: list[Law] = []
-        uses = {
-            name: set(
-                mentions((*(statement for statement, _ in definitions), *fitted.declarations.tables.get(name, ())))
-            )
-            for name, definitions in (fitted.declarations.names.items() if replaced else ())
-            if not isinstance(definitions, NetworkNode)
-        }
-        self._changed = _dependents(set(replaced), uses)
+        self._extended: list[tuple[Unknown, np.ndarray]] = []
+        uses = _uses(fitted.declarations) if replaced else {}
+        self._changed = dependents(set(replaced), uses)
         arrays = {name for name, thing in replaced.items() if not isinstance(thing, Value) or thing.dims}
-        self._changed_by_rows = _dependents(arrays, uses)
+        self._changed_by_rows = dependents(arrays, uses)
+        observed = tuple(base_of(statement.observed) for statement in fitted.declarations.likelihoods[response])
+        self._outcomes = _sources(mentions(observed), uses)
+
+    @cached_property
+    def _redrawn(self) -> set[str]:
+        """The names that depend on the new data other than through a summary, or a variable that keeps its fit."""
+        reads = _uses(self.declarations, _is_summary)
+        by_value = dependents(set(self._replaced), reads)
+        for name, unknown in self.fitted.unknowns.items():
+            indices = tuple(target.indices for target in unknown.targets if isinstance(target, ast.Index))
+            is_grouped = mentions(indices) & self._changed and not mentions(indices, _is_summary) & by_value
+            if is_grouped or unknown.variable.role == "prior":
+                reads.pop(name, None)
+        return dependents(set(self._replaced), reads)
 
     def laws(self) -> list[Law]:
         done: dict[str, list[Law]] = {}
         while waiting := [name for name in self.unknowns if name not in done]:
             done[waiting[0]] = self.unknowns[waiting[0]].laws()
-        return [*self._new_labels, *(law for laws in done.values() for law in laws)]
+        new_labels = (law for unknown, unseen in self._extended for law in _laws_of_unseen(unknown, unseen))
+        return [*new_labels, *(law for laws in done.values() for law in laws)]
 
     def resolve(self, name: str) -> Thing:
         if name in self._replaced:
@@ -127,7 +70,7 @@ class Prediction(Namespace):
         return thing
 
     def scope(self) -> Scope:
-        return _NewRows(self)
+        return NewRows(self)
 
     def rests_on_rows(self, node: ast.Expression) -> bool:
         """Whether an expression depends on replaced data that are more than single numbers."""
@@ -135,50 +78,45 @@ class Prediction(Namespace):
 
     def _as_new_rows(self, name: str, thing: Thing) -> Thing:
         if isinstance(thing, Record):
-            added = [key.partition(".")[2] for key in self._changed if key.startswith(f"{name}.")]
+            added = _fields_among(self._changed, name)
+            given = {field.casefold() for field in (*thing.fields, *added)}
+            absent = [field for field in _fields_among(self._outcomes, name) if field.casefold() not in given]
 
             def get(field: str) -> Thing:
                 key = f"{name}.{field}"
+                if field in absent:
+                    return self._as_new_rows(key, from_numbers(np.full(_row_count(thing), np.nan)))
                 return self._as_new_rows(key, self.resolve(key) if field in added else thing.get(field))
 
-            return thing._replace(fields=tuple(dict.fromkeys((*thing.fields, *added))), get=get)
+            return thing._replace(fields=tuple(dict.fromkeys((*thing.fields, *added, *absent))), get=get)
         if isinstance(thing, Value):
             self.rows.update(thing.dims[:1])
         return thing
 
     def random(self, name: str, definitions: list[Definition]) -> Value:
         self.fitted.resolve(name)  # raises the fault, if it has one
-        before = self.fitted.unknowns[name]
-        if before.variable.role != "prior":
+        if name in self._redrawn:
             return super().random(name, definitions)
         self._open[name] = None
-        after = Unknown(name, definitions, self.scope(), (), [], fixed=before.layout.domain)
-        if after.layout.domain == before.layout.domain:
+        before, scope = self.fitted.unknowns[name], self.scope()
+        domain = before.layout.domain
+        if Layout(name, [region_of(scope, target) for _, target in definitions], domain).domain == domain:
             return before.value
+        after = Unknown(name, definitions, scope, self.declarations.tables.get(name, ()), [], fixed=domain)
         value, seen = after.value, ONE
         indices: dict[Axis, Expr | Axis] = dict(zip(before.value.dims, value.dims, strict=True))
-        for old, labels, dim, own in zip(
-            before.layout.domain, value.labels, value.dims, before.value.dims, strict=False
-        ):
+        for old, labels, dim, own in zip(domain, value.labels, value.dims, before.value.dims, strict=False):
             position = {label: at for at, label in enumerate(old)}
             places = np.array([position.get(label, -1) for label in labels])
             indices[own], seen = Constant(np.maximum(places, 0), (dim,)), seen & Constant(places >= 0, (dim,))
-        unseen = Value(~seen, value.dims).known()
-        assert unseen is not None
-        for law in after.laws():
-            new = unseen.ravel()[law.positions].reshape(law.plate.size, -1)
-            if (new.any(axis=1) != new.all(axis=1)).any():
-                raise ModelError(
-                    f"`{name}` is drawn as a whole, so it cannot be given a new label",
-                    law.span,
-                    "declare it element by element",
-                )
-            self._new_labels += [law.restrict(np.flatnonzero(new[:, 0]))] if new.any() else []
+        self._extended.append((after, np.ravel(np.asarray(Value(~seen, value.dims).known()))))
+        self.rows.add(value.dims[0])
         fitted = before.value.moved(indices, value.dims, value.labels)
         return value._replace(expr=where(seen, fitted.expr, value.expr), mask=ONE)
 
-    def predict(self, name: str, each_row: bool) -> Value:
+    def predict(self, each_row: bool) -> Value:
         """One draw if all of the likelihood's rows share a distribution and not `each_row`; else one for each."""
+        name = self._response
         statements = self.declarations.likelihoods[name]
         first = statements[0]
         shared = all(s.distribution == first.distribution and not self._varies(s) for s in statements) and not each_row
@@ -206,12 +144,55 @@ class Prediction(Namespace):
         return not {i.name for i in indices if isinstance(i, ast.Binder)}.isdisjoint(mentions(statement.distribution))
 
     def _shape_of_rows(self, observed: ast.Expression) -> Value | None:
-        """New rows need not have the response, so a replaced table gives just their number."""
+        """A replaced object need not be a table, and then it says nothing of how many rows there are."""
         base = base_of(observed)
         if isinstance(base, ast.Field) and isinstance(base.base, ast.Name):
             record = self._replaced.get(base.base.name)
-            if isinstance(record, Record) and record.table is not None:
-                return Value(ONE, (Axis(len(record.table)),), (range(1, len(record.table) + 1),))
-            if record is not None:
-                return None
+            if isinstance(record, Record):
+                return None if record.table is None else from_numbers(np.ones(len(record.table)))
         return as_value(self.scope().lower(observed))
+
+
+def _uses(declarations: Declarations, skip: Callable[[ast.Call], bool] | None = None) -> dict[str, set[str]]:
+    return {
+        name: mentions((*definitions, *declarations.tables.get(name, ())), skip)
+        for name, definitions in declarations.names.items()
+        if not isinstance(definitions, NetworkNode)
+    }
+
+
+def _is_summary(call: ast.Call) -> bool:
+    """Of a whole column, so that it keeps its fitted value."""
+    whole = not call.named and len(call.arguments) == 1 and isinstance(call.arguments[0], ast.Name | ast.Field)
+    return whole and call.function in ("levels", "mean", "sd", "var", "min", "max")
+
+
+def _sources(names: set[str], uses: Mapping[str, set[str]]) -> set[str]:
+    while more := set().union(*(uses.get(name, ()) for name in names)) - names:
+        names = names | more
+    return names
+
+
+def _fields_among(keys: set[str], table: str) -> list[str]:
+    return sorted(key.removeprefix(f"{table}.") for key in keys if key.startswith(f"{table}."))
+
+
+def _row_count(record: Record) -> int:
+    if record.table is not None:
+        return len(record.table)
+    lengths = {value.shape[0] for value in map(as_value, map(record.get, record.fields)) if value and value.dims}
+    if len(lengths) != 1:
+        raise ModelError(
+            f"it is unclear how many rows the new `{record.name}` has", hint="give it columns of one length"
+        )
+    return lengths.pop()
+
+
+def _laws_of_unseen(unknown: Unknown, unseen: np.ndarray) -> Iterator[Law]:
+    for law in unknown.laws():
+        new = unseen[law.positions].reshape(law.plate.size, -1)
+        if (new.any(axis=1) != new.all(axis=1)).any():
+            message = f"`{unknown.name}` is drawn as a whole, so it cannot be given a new label"
+            raise ModelError(message, law.span, "declare it element by element")
+        if new.any():
+            yield law.restrict(np.flatnonzero(new[:, 0]))

@@ -65,11 +65,11 @@ class Unknown:
     ) -> None:
         self.name, self._scope, self._tables, self._notes = name, scope, tables, notes
         self._statements = [statement for statement, _ in definitions]
-        self._targets = [target for _, target in definitions]
+        self.targets = [target for _, target in definitions]
         self._predictive = role == "predictive"
         self._lowered: dict[int, Lowered] = {}
         self._laws: list[Law] | None = None
-        self.layout = Layout(name, [region_of(scope, target) for target in self._targets], fixed)
+        self.layout = Layout(name, [region_of(scope, target) for target in self.targets], fixed)
         self._states = self._declared_states()
         self._trailing = self._shape_of_one()
         if like is not None and len(like.dims) > len(self._trailing):
@@ -77,7 +77,7 @@ class Unknown:
         first = next(at for at, statement in enumerate(self._statements) if not isinstance(statement, ast.Let))
         role = role or ("prior" if isinstance(self._statements[first], ast.Prior) else "node")
         domain = (*self.layout.domain, *self._trailing)
-        self.variable = RandomVariable(name, domain, self._states, role, self._targets[first].span)
+        self.variable = RandomVariable(name, domain, self._states, role, self.targets[first].span)
         scope.names.budget.require(self.variable.size, f"`{name}`")
         for lowered in self._lowered.values():
             widen(self.variable, lowered.distribution)
@@ -191,7 +191,7 @@ class Unknown:
                 f"{name} is the distribution of a pair", hint=f"write `prior (mean, spread) ~ {name}(...)`"
             )
         values = [Array(ONE, tuple(map(Axis, shape))) for shape in distribution.shapes]
-        if self._targets[at].span == pair[1].span:
+        if self.targets[at].span == pair[1].span:
             return distribution.split(values)[1]
         return distribution.split([values[0], self.layout.regions[at].scope.number(unbound(pair[1])).array])[0]
 
@@ -218,7 +218,10 @@ class Unknown:
 
     def _table_law(self, table: ast.Table) -> Law:
         region = region_of(self._scope, table.target)
-        target = region.scope.value(unbound(table.target))
+        left = unbound(table.target)
+        with located(left.span):
+            indices = left.indices if isinstance(left, ast.Index) else ()
+            target = region.scope.subscripted(self.value, indices, self.name) if indices else self.value
         read = target.expr
         if not isinstance(read, Take) or not isinstance(read.position, Constant):
             raise ModelError(

@@ -17,7 +17,7 @@ from bayesrun.algebra.operations import Floats
 from bayesrun.errors import BayesError
 from bayesrun.model.conditions import plain_element
 from bayesrun.model.expressions.values import as_text
-from bayesrun.model.statements.prediction import mentions
+from bayesrun.model.statements.mentions import mentions
 from bayesrun.model.variables import ElementNames, reading
 from bayesrun.output.charts.basic import Bars, Forest, Spread
 from bayesrun.output.charts.series import Band, Shares, Track

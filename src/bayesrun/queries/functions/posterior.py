@@ -47,9 +47,9 @@ def _posterior(scope: QueryScope, node: ast.Call) -> Question:
 
 
 def _prior(scope: QueryScope, node: ast.Call) -> Question:
-    from bayesrun.model.statements.prediction import mentions
+    from bayesrun.model.statements.mentions import mentions
 
-    for name in mentions(node.arguments, outside="predictive"):
+    for name in sorted(mentions(node.arguments, lambda call: call.function == "predictive")):
         if name in scope.model.names.declarations.likelihoods:
             raise ModelError(f"`{name}` is data, which `prior` leaves as it is", hint=f"ask about `predictive({name})`")
     single = len(node.arguments) == 1 and not node.named
