@@ -117,6 +117,8 @@ def _numbers(data: Value, lowering: Lowering, lowered: Lowered, name: str) -> Va
         if state_numbers(data.states) is not None:
             return numeric(data)
         hint = f"label the probabilities, as in `Dirichlet([1 for c in levels({name})])`"
+        if family.name == "OrderedLogistic":
+            hint = f"number them from the lowest, as in `let rank = {{low: 1, high: 2}}[{name}]`, and use that"
         raise ModelError(f"`{name}` is text, and these categories are numbered", hint=hint)
     return data.holding(translated(data.expr, lowering.categories(family, data.states, complete=False)))
 
