@@ -67,6 +67,10 @@ class DataTable(ABC):
     def to_arrow(self) -> Any:
         """The cells as they were given, as a `pyarrow.Table`."""
 
+    @abstractmethod
+    def to_typed_arrow(self) -> Any:
+        """The same, but the columns of a text file have the kind that their cells spell."""
+
 
 # A JSON object, or a dict from Python, is a record of fields.
 DataValue: TypeAlias = "Cells | DataTable | dict[str, DataValue]"

@@ -36,7 +36,7 @@ def blocks(answer: Reply, most: int = 1000, shown: int = _MOST_ROWS) -> list[Blo
     if result.kind == "several" and isinstance(result.content, dict) and len(result.content) > most:
         left_out = len(result.content) - shown - isinstance(result.detail, Form)
         result = result._replace(content=dict(itertools.islice(result.content.items(), shown)), detail=None)
-    rest = [sentence(f"and {left_out:,} more; --json gives them all", QUIET)] if left_out else []
+    rest = [sentence(f"and {left_out:,} more; --json gives them all", QUIET)] if left_out and not result.table else []
     return [*_BODIES[result.kind](result), *rest]
 
 

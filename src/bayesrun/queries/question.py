@@ -107,10 +107,14 @@ Remake: TypeAlias = Callable[[], tuple[Planner, Question]]
 
 
 class RowAnswers(NamedTuple):
-    """`score`, which can be pickled, gives the numbers for each row of states. `value` arranges a row as JSON."""
+    """`score` gives the numbers for each row of states, and `value` arranges one row of them as JSON.
+
+    `columns` names them, unless the question's `headings` do. It and `score` can be pickled.
+    """
 
     score: Callable[[np.ndarray], Floats]
     value: Callable[[list[Any]], Any]
+    columns: Callable[[Floats], dict[str, Any]] | None = None
 
 
 class Answered(Variable):

@@ -35,7 +35,9 @@ def one_at_a_time(model, query, rows):
 
 
 @pytest.mark.parametrize("observed", ["", "observe W = 1.5", "observe do(H = 2)"])
-@pytest.mark.parametrize("query", ["P(K)", "P(K, J)", "P(J | K)", "P(K = c)", "E(H)", "E(3 * H + m[K] + J)", "E(m[K])"])
+@pytest.mark.parametrize(
+    "query", ["P(K)", "P(K, J)", "P(J | K)", "P(K = c)", "E(H)", "E(3 * H + m[K] + J)", "E(m[K])", "log_evidence()"]
+)
 def test_rows_agree_with_their_own_queries(query, observed, rows, monkeypatch):
     model, rows = bayesrun.loads(MODEL + observed), rows[["Sign", "X", "Y"]]
     monkeypatch.setattr(scoring, "OneByOne", None)
@@ -45,12 +47,51 @@ def test_rows_agree_with_their_own_queries(query, observed, rows, monkeypatch):
 
 @pytest.mark.parametrize(
     ("query", "columns", "observed"),
-    [("P(K)", ["Y", "Twin"], ""), ("P(H > 1)", ["X", "Y"], ""), ("E(H)", ["Y", "J"], "observe Sign = true")],
+    [
+        ("P(K)", ["Y", "Twin"], ""),
+        ("P(H > 1)", ["X", "Y"], ""),
+        ("E(H)", ["Y", "J"], "observe Sign = true"),
+        ("log_evidence()", ["Y", "Twin"], ""),
+    ],
 )
 def test_awkward_questions_are_answered_too(query, columns, observed, rows):
     model, rows = bayesrun.loads(MODEL + observed), rows[columns][:8]
     scored = model.score(query, rows=rows).iloc[:, 2:].to_numpy()
     assert scored == pytest.approx(one_at_a_time(model, query, rows), rel=1e-6)
+
+
+def numbers_in(summary):
+    form = summary["parameters"] or {"mean": np.nan, "sd": np.nan}
+    return [*form.values(), summary["mean"], summary["sd"], summary["median"], *summary["interval"]]
+
+
+@pytest.mark.parametrize("observed", ["", "observe W = 1.5"])
+@pytest.mark.parametrize("query", ["posterior(H)", "posterior(2 * X - H)"])
+def test_summaries_agree_with_their_own_queries(query, observed, rows, monkeypatch):
+    rows = rows[["K", "J", "Y"]]
+    model = bayesrun.loads(f"{MODEL}{observed}\ndata rows\nquery {query} given each rows", {"rows": rows})
+    monkeypatch.setattr(scoring, "OneByOne", None)
+    singly = [model.query(query, given=row).value for row in rows.to_dict("records")]
+    together, scored = model.run()[0].value, model.score(query, rows)
+    assert {own["family"] for own in singly} == {"Normal", None}
+    assert [own["family"] for own in together] == [own["family"] for own in singly]
+    assert list(scored["family"] == "Normal") == [own["family"] == "Normal" for own in singly]
+    expected = pytest.approx(np.array(list(map(numbers_in, singly))), rel=1e-9, abs=1e-8, nan_ok=True)
+    assert np.array(list(map(numbers_in, together))) == expected
+    assert scored.iloc[:, 4:].to_numpy() == expected
+
+
+@pytest.mark.parametrize("method", [None, "gaussian"], ids=["together", "one by one"])
+def test_a_summary_with_no_closed_form_has_no_columns_for_one(method, rows):
+    scored = bayesrun.loads(MODEL).score("posterior(H)", rows[["Y"]][:3], method=method)
+    assert list(scored) == ["Y", "mean", "sd", "median", "interval[1]", "interval[2]"]
+
+
+def test_the_evidence_of_rows_agrees_with_scipy():
+    model = bayesrun.loads("node K: bool ~ Bernoulli(0.3)\nnode X ~ Normal(2 * K, sd = 3)")
+    scored = model.score("log_evidence()", {"K": [True, None, False], "X": [1.0, 90.0, None]})["answer"]
+    far = np.logaddexp(np.log(0.3) + norm.logpdf(90, 2, 3), np.log(0.7) + norm.logpdf(90, 0, 3))
+    assert scored == pytest.approx([np.log(0.3) + norm.logpdf(1, 2, 3), far, np.log(0.7)], rel=1e-12)
 
 
 def test_a_classifier_agrees_with_scipy_far_into_the_tails():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
@@ -295,6 +296,12 @@ class NetworkPosterior(Posterior):
         self._joint(grounding, ())
         return Scorer(grounding.exact, self.evidence, self.extra, targets, numbers, cells, tuple(sizes)).tables
 
+    def evidence_scorer(self, columns: Sequence[Element]) -> Callable[[np.ndarray], Floats]:
+        """Gives the log probability of each row of states, as one column, given the evidence so far."""
+        numbers, grounding = [self.grounding.numbers[column] for column in columns], self.grounding
+        scorer = Scorer(grounding.exact, self.evidence, self.extra, [], numbers, np.zeros(()), ())
+        return partial(scorer.log_chances, self._joint(grounding, ())[0])
+
 
 class Scorer(NamedTuple):
     """From rows of states of `columns` (-1 if unobserved) to their tables, NaN for an impossible row.
@@ -311,6 +318,13 @@ class Scorer(NamedTuple):
     sizes: tuple[int, ...]
 
     def tables(self, rows: np.ndarray) -> Floats:
+        return self._scored(rows)[1]
+
+    def log_chances(self, before: float, rows: np.ndarray) -> Floats:
+        log_z, tables = self._scored(rows)
+        return np.where(np.isnan(tables), np.nan, log_z - before)[:, None]
+
+    def _scored(self, rows: np.ndarray) -> tuple[Floats, Floats]:
         cells, evidence = self.cells, self.evidence
         free = [at for at, number in enumerate(self.columns) if number not in evidence]
         log_z, tables = self.exact.score(
@@ -327,7 +341,7 @@ class Scorer(NamedTuple):
         for at, number in enumerate(self.columns):
             if number in evidence:
                 tables[(rows[:, at] >= 0) & (rows[:, at] != evidence[number])] = math.nan
-        return tables
+        return log_z, tables
 
 
 def _undefined() -> Exception:

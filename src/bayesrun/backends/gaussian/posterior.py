@@ -194,12 +194,12 @@ class GaussianPosterior(Rebindable):
     def for_rows(
         self, indices: Sequence[Expr], sizes: Sequence[int], x: Expr, columns: Sequence[Element]
     ) -> HybridRows:
-        """Gives a table over `indices`, or the mean of `x`, under further evidence on `columns`."""
+        """Gives a table over `indices`, or the distribution of `x`, under further evidence on `columns`."""
         continuous = np.array([not variable.finite for variable, _ in columns])
         whole = stack([*(Array(take(*column)) for column in compress(columns, continuous)), Array(x)])
         if not self._is_normal(whole.expr) or any(self._normals & index.sources for index in indices):
             raise Declined("the question is neither discrete nor linear")
-        cases, discrete = self._switched.cases([x]), None
+        cases, discrete = self._switched.cases([x]), (None, None)
         self._settings.budget.require(3 * len(cases.cells) * whole.shape[0] ** 2, "the columns' covariances")
         own = [finite_index(place) for place in cases.elements]
 
@@ -209,12 +209,14 @@ class GaussianPosterior(Rebindable):
             if not isinstance(network, NetworkPosterior):
                 raise Declined("its discrete part is not a plain network")
             keys, counts = zip(*own, *zip(indices, sizes, strict=True), (ZERO, 1), strict=True)
-            return network.scorer(keys, counts, list(compress(columns, ~continuous)), False)
+            finite = list(compress(columns, ~continuous))
+            return network.scorer(keys, counts, finite, False), network.evidence_scorer(finite)
 
         if indices or self._switched.rest.variables:
             discrete = self._discrete(self._switched.rest, scorer)
         count = math.prod(size for _, size in own)
-        return HybridRows(continuous, discrete, cases.cells, count, *self._joint(whole, cases)).checked()
+        settled = set(columns).issuperset(cases.elements)
+        return HybridRows(continuous, *discrete, cases.cells, count, settled, *self._joint(whole, cases))
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Values, str]:
         switched, values, method = self._switched, dict[Variable, Floats](), "forward"

@@ -13,60 +13,100 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrun.algebra.graph import Positions
-from bayesrun.algebra.operations import Floats
+from bayesrun.algebra.operations import SCALAR, Floats
+from bayesrun.distributions.roots import first_crossing
 from bayesrun.errors import Declined
 
 _LEAST_EIGENVALUE = 1e-7  # of a correlation matrix; nearer to singular, only the square-root filter keeps six digits
 _NUMBERS_AT_ONCE = 1 << 20
 
 
+class _Mixtures(NamedTuple):
+    """For each row and case: the weight of each state of the targets, and the quantity's mean and variance.
+
+    `logs` has the log density of each row's continuous columns, given its others.
+    """
+
+    weights: Floats
+    means: Floats
+    variances: Floats
+    logs: Floats
+
+    def moments(self) -> tuple[Floats, Floats]:
+        mean = np.einsum("rct,rc->r", self.weights, self.means)
+        return mean, np.einsum("rct,rc->r", self.weights, self.variances + (self.means - mean[:, None]) ** 2)
+
+    def summaries(self, chances: Floats) -> Floats:
+        (mean, variance), weights, sds = self.moments(), self.weights[..., 0], np.sqrt(self.variances)
+
+        def excess(x: Floats) -> Floats:
+            return np.einsum("rc,qrc->qr", weights, SCALAR["Phi"]((x[..., None] - self.means) / sds)) - chances[:, None]
+
+        # A mixture's quantile lies among those of its parts, which are all one if it is Normal.
+        ends, held = self.means + SCALAR["probit"](chances)[:, None, None] * sds, weights != 0
+        low, high = ends.min(2, initial=math.inf, where=held), ends.max(2, initial=-math.inf, where=held)
+        is_normal = (high - low <= 1e-12 * np.sqrt(variance)).all(axis=0)
+        found = [mean, np.sqrt(variance), *first_crossing(excess, low, high, close=1e-13), is_normal]
+        return np.where(np.isnan(mean), np.nan, found).T
+
+
 class HybridRows(NamedTuple):
     """A row has a value or NaN in each `continuous` column, and a state or -1 in each of the others.
 
-    `discrete` turns those states into a table over the cases, of which `cells` are possible, and then the targets.
-    `means` and `covariances` have a line for each possible case, over the continuous columns and then one quantity.
+    `discrete` turns those states into a table over the cases, of which `cells` are possible, and then the targets,
+    and `chances` into their log probability. `means` and `covariances` have a line for each possible case, over the
+    continuous columns and then one quantity. Every answer has a line for each row, with NaN if that is impossible.
     """
 
     continuous: np.ndarray
     discrete: Callable[[np.ndarray], Floats] | None
+    chances: Callable[[np.ndarray], Floats] | None
     cells: Positions
     cases: int
+    columns_settle_the_case: bool
     means: Floats
     covariances: Floats
 
-    def checked(self) -> HybridRows:
-        own = self.covariances[:, :-1, :-1]
+    def checked(self, with_quantity: bool) -> HybridRows:
+        own = self.covariances if with_quantity else self.covariances[:, :-1, :-1]
         sds = np.sqrt(np.diagonal(own, axis1=1, axis2=2))
         if not sds.all() or np.linalg.eigvalsh(own / sds[:, None] / sds[..., None]).min() < _LEAST_EIGENVALUE:
             raise Declined("some columns nearly determine another")
         return self
 
     def tables(self, rows: Floats) -> Floats:
-        """The targets' joint table for each row, flat. An impossible row has NaN."""
-        return np.concatenate([weights.sum(axis=1) for weights, _ in self._posteriors(rows)])
+        """The targets' joint table, flat."""
+        return np.concatenate([part.weights.sum(axis=1) for part in self._mixtures(rows)])
 
     def expectations(self, rows: Floats) -> Floats:
-        """The quantity's mean, as one column."""
-        return np.concatenate([np.einsum("rct,rc->rt", weights, means) for weights, means in self._posteriors(rows)])
+        return np.concatenate([part.moments()[0] for part in self._mixtures(rows)])[:, None]
 
-    def _posteriors(self, rows: Floats) -> Iterator[tuple[Floats, Floats]]:
-        """For some rows at a time: the weight of each case and state of the targets, and the mean in each case."""
+    def summaries(self, chances: Floats, rows: Floats) -> Floats:
+        """The quantity's mean, its sd, its quantile at each of `chances`, and whether it is Normal."""
+        return np.concatenate([part.summaries(chances) for part in self._mixtures(rows)])
+
+    def log_evidences(self, rows: Floats) -> Floats:
+        """Given what the model had seen before."""
+        logs = np.concatenate([part.logs for part in self._mixtures(rows)])[:, None]
+        return logs + self.chances(rows[:, ~self.continuous].astype(np.int32)) if self.chances else logs
+
+    def _mixtures(self, rows: Floats) -> Iterator[_Mixtures]:
         step = max(_NUMBERS_AT_ONCE // (self.cases * self.means.shape[1]), 1)
         for start in range(0, max(len(rows), 1), step):
             part = rows[start : start + step]
             states = part[:, ~self.continuous].astype(np.int32)
             table = self.discrete(states) if self.discrete else np.ones((len(part), 1))
             table = table.reshape(len(part), self.cases, math.prod(table.shape[1:]) // self.cases)[:, self.cells]
-            logs, means = self._given(part[:, self.continuous])
+            logs, means, variances = self._given(part[:, self.continuous])
             with np.errstate(divide="ignore", invalid="ignore"):
                 logs = np.log(table) + logs[..., None]
-                weights = np.exp(logs - logs.max(axis=(1, 2), keepdims=True))
-                weights /= weights.sum(axis=(1, 2), keepdims=True)
-            yield weights, means
+                weights = np.exp(logs - (peaks := logs.max(axis=(1, 2), keepdims=True)))
+                weights /= (totals := weights.sum(axis=(1, 2), keepdims=True))
+            yield _Mixtures(weights, means, variances, (peaks + np.log(totals)).ravel())
 
-    def _given(self, values: Floats) -> tuple[Floats, Floats]:
-        """For each row and case, the log density of the row's values up to a constant, and the quantity's mean."""
-        logs, means = np.empty((2, len(values), len(self.cells)))
+    def _given(self, values: Floats) -> Floats:
+        """For each row and case: the log density of the row's values, and the quantity's mean and variance."""
+        logs, means, variances = found = np.empty((3, len(values), len(self.cells)))
         gaps = np.packbits(np.isnan(values), axis=1)
         order = np.lexsort(gaps.T)
         changes = np.flatnonzero((gaps[order[1:]] != gaps[order[:-1]]).any(axis=1)) + 1
@@ -76,7 +116,8 @@ class HybridRows(NamedTuple):
             centred = values[alike[:, None], seen].T - self.means[:, seen, None]
             white = np.linalg.solve(roots, np.concatenate([centred, self.covariances[:, seen, -1:]], axis=2))
             scores, slopes = white[..., :-1], white[..., -1]
-            volumes = np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
+            volumes = np.log(math.sqrt(2 * math.pi) * np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
             logs[alike] = -0.5 * np.einsum("ckr,ckr->rc", scores, scores) - volumes
             means[alike] = self.means[:, -1] + np.einsum("ck,ckr->rc", slopes, scores)
-        return logs, means
+            variances[alike] = self.covariances[:, -1, -1] - (slopes**2).sum(axis=1)
+        return found

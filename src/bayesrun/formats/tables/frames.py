@@ -121,7 +121,7 @@ def with_columns(original: Any, columns: Mapping[str, NDArray[Any]]) -> Any:
             return {**original, **lists}
         return [{**row, **{name: values[at] for name, values in lists.items()}} for at, row in enumerate(original)]
     if isinstance(original, str | os.PathLike | DataTable):
-        original = as_table(original, "rows").to_arrow()
+        original = as_table(original, "rows").to_typed_arrow()
     import narwhals as nw
 
     frame = _wrap(original, "rows")

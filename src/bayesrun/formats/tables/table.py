@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from copy import copy
 from itertools import starmap
 from pathlib import Path
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from bayesrun.errors import DataError, did_you_mean, listing
 from bayesrun.formats.cells import Mark, Place, clean, interpret, match_cells
-from bayesrun.formats.tables.arrays import encode, is_number, numbers_to_arrow, to_floats
+from bayesrun.formats.tables.arrays import encode, is_number, is_too_long, numbers_to_arrow, texts_to_arrow, to_floats
 from bayesrun.limits import current_budget
 from bayesrun.model.inputs import Cells, DataTable
 
@@ -202,3 +203,23 @@ class Table(DataTable):
 
     def to_arrow(self) -> Any:
         return self._store.whole().select(list(self._positions.values())).rename_columns(self.columns)
+
+    def to_typed_arrow(self) -> Any:
+        rows = self.to_arrow()
+        return (
+            pa.Table.from_arrays(list(map(self._typed, self.columns, rows.columns)), self.columns)
+            if self.header
+            else rows
+        )
+
+    def _typed(self, name: str, texts: Any) -> Any:
+        """Codes such as `007`, and what could be read two ways, stay text."""
+        with suppress(DataError):
+            cells = self._convert(name)
+            if cells.kind != "text" and not cells.spellings:
+                values, missing = np.nan_to_num(cells.values), np.isnan(cells.values)
+                whole = not (values % 1).any() and not is_too_long(values)
+                kind = bool if cells.kind == "truth" else np.int64 if whole else None
+                return numbers_to_arrow(values.astype(kind) if kind else cells.values, missing)
+        distinct, codes = encode(texts)
+        return texts_to_arrow([clean(text) or None for text in distinct]).take(numbers_to_arrow(codes))

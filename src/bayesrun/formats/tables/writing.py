@@ -23,6 +23,7 @@ from bayesrun.formats.tables.frames import to_arrow_column
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _PART = r"part-[0-9]{6}\.parquet"
 _FEW_VALUES = 1000
+_CELLS_AT_ONCE = 1 << 18  # as text, which takes many times the memory of codes
 
 
 def row_writer(path: str | os.PathLike[str]) -> _Delimited | _Parquet | _Folder:
@@ -59,11 +60,13 @@ class _Delimited(NamedTuple):
                 packed.append(header.getvalue().removesuffix("\r\n").encode() + b"\n")
             if nested := [field for field in part.schema if pa.types.is_nested(field.type)]:
                 raise DataError(f"column `{nested[0].name}` cannot be written as text", hint="write Parquet instead")
-            plain = part.cast(plain_schema(part.schema))
-            try:
-                packed.append(self._encoded(plain, "none"))
-            except pa.ArrowInvalid:  # Arrow quotes all text or none, and refuses none where a cell needs it.
-                packed.append(self._encoded(plain, "needed"))
+            rows = max(_CELLS_AT_ONCE // max(part.num_columns, 1), 1000)
+            for start in range(0, part.num_rows, rows):
+                plain = part.slice(start, rows).cast(plain_schema(part.schema))
+                try:
+                    packed.append(self._encoded(plain, "none"))
+                except pa.ArrowInvalid:  # Arrow quotes all text or none, and refuses none where a cell needs it.
+                    packed.append(self._encoded(plain, "needed"))
         return packed
 
     def _encoded(self, part: Any, quoting: str) -> Any:

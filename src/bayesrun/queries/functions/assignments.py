@@ -29,7 +29,7 @@ from bayesrun.queries.rows.sinks import Rows
 from bayesrun.queries.scope import QueryScope
 from bayesrun.syntax import nodes as ast
 
-_DRAWS_AT_ONCE = 1 << 22  # numbers
+_NUMBERS_AT_ONCE, _ROWS_AT_ONCE = 1 << 22, 1 << 16
 
 
 def _likeliest(scope: QueryScope, node: ast.Call) -> Question:
@@ -192,7 +192,7 @@ def _sample(scope: QueryScope, node: ast.Call) -> Question:
             yield draws
 
     def run(context: Context) -> Result:
-        at_once, methods = max(1, _DRAWS_AT_ONCE // max(1, len(elements))), list[str]()
+        at_once, methods = min(max(1, _NUMBERS_AT_ONCE // len(elements)), _ROWS_AT_ONCE), list[str]()
         value: Draws | None = None
         if context.sink is not None:
             names = list(Chained(run.names for run in runs))
@@ -252,7 +252,7 @@ def _drawn_from(
 
 def _cells(variable: RandomVariable, column: np.ndarray) -> Cells:
     if variable.states:
-        return Cells(column.astype(np.float64), "text", variable.states)
+        return Cells(column.astype(np.int32), "text", variable.states)
     return Cells(column + float(variable.lowest))
 
 

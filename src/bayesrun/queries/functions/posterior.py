@@ -27,6 +27,7 @@ from bayesrun.queries.functions.probability import is_event, table_question
 from bayesrun.queries.functions.runs import long_run, unknown_part
 from bayesrun.queries.packed import Summaries, Tables, form_value, summarised
 from bayesrun.queries.question import Context, Question, Result, RowAnswers, least_exact
+from bayesrun.queries.rows.scorers import summaries_for_rows
 from bayesrun.queries.scope import QueryScope, is_random
 from bayesrun.syntax import nodes as ast
 
@@ -104,7 +105,8 @@ def posterior_of(
             return table_question((), (), value.expr, f"P({node.span.text})")
         if value.states is not None:
             return table_question((), [(node.span.text, value)], None, node.span.text)
-        return Question(lambda context: context.ask([value.array], _one_summary), None, (value.array,))
+        for_rows = partial(summaries_for_rows, value.expr)
+        return Question(lambda context: context.ask([value.array], _one_summary), None, (value.array,), for_rows)
     parts = [_Quantity.of(names_of(node, value), as_text(value) if as_tables else value) for node, value in quantities]
     targets = tuple(part.flat for part in parts)
     if not others and (run := long_run(value)) and parts[0].value.states == run.variable.outcomes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,9 @@ from bayesrun.limits import current_budget
 from bayesrun.model.expressions.values import Value, from_variable, in_states, numeric, state_numbers
 from bayesrun.model.expressions.written import arguments
 from bayesrun.model.ranges import varies_continuously
-from bayesrun.model.variables import Element
 from bayesrun.posteriors.base import Estimate, Marginal, Posterior, combine
-from bayesrun.queries.question import Context, Question, Result, RowAnswers, from_estimate, plain
+from bayesrun.queries.question import Context, Question, Result, from_estimate, plain
+from bayesrun.queries.rows.scorers import evidence_for_rows, means_for_rows
 from bayesrun.queries.scope import QueryScope, is_random
 from bayesrun.syntax import nodes as ast
 
@@ -48,14 +49,8 @@ def _moment(compute: Callable[[Posterior, Array], Estimate]) -> Handler:
             found = context.ask(targets, lambda posterior, xs: compute(posterior, xs[0]))
             return from_estimate(_masked(found, x), x.labels)
 
-        def for_rows(context: Context, columns: Sequence[Element]) -> RowAnswers | None:
-            from bayesrun.queries.rows.scorers import mean_scorer
-
-            score = mean_scorer(context, x.expr, columns)
-            return None if score is None else RowAnswers(score, lambda row: row[0])
-
-        one_mean = node.function == "E" and not x.dims
-        return scope.finish(Question(run, x.shape, (x.array,), for_rows if one_mean else None), [x.array], node.given)
+        for_rows = partial(means_for_rows, x.expr) if node.function == "E" and not x.dims else None
+        return scope.finish(Question(run, x.shape, (x.array,), for_rows), [x.array], node.given)
 
     return handler
 
@@ -227,7 +222,7 @@ def _log_evidence(scope: QueryScope, node: ast.Call) -> Question:
             return found._replace(notes=(*found.notes, note))
         return found
 
-    return scope.finish(Question(run, ()), (), node.given)
+    return scope.finish(Question(run, (), (), evidence_for_rows), (), node.given)
 
 
 def _equal_tails(marginal: Marginal, mass: Floats) -> Estimate:

@@ -1,10 +1,12 @@
-"""What answers a table or a mean for many rows of evidence side by side, where the model allows that."""
+"""What answers a question for many rows of evidence side by side, where the model allows that."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,8 +16,11 @@ from bayesrun.algebra.operations import Floats
 from bayesrun.errors import InferenceError
 from bayesrun.model.conditions import plain_element
 from bayesrun.model.variables import Element
-from bayesrun.posteriors.base import Posterior
-from bayesrun.queries.question import Context
+from bayesrun.posteriors.base import EXACT, Posterior
+from bayesrun.queries.question import Context, RowAnswers
+
+if TYPE_CHECKING:
+    from bayesrun.backends.gaussian.rows import HybridRows
 
 Scorer = Callable[[np.ndarray], Floats]
 FAINT = 1e-100  # beside a probability smaller than this, a conditional one could be lost to underflow
@@ -32,7 +37,7 @@ def table_scorer(
     if all(variable.finite for variable, _ in wider):
         score = context.on_network(lambda network: network.scorer(indices, sizes, wider, False))
     else:
-        score = _on_hybrid(context, indices, sizes, None, wider)
+        score = hybrid.tables if (hybrid := _hybrid(context, wider, indices, sizes)) else None
     return partial(_magnified, score, list(map(wider.index, keys)), sizes) if score and keys else score
 
 
@@ -50,26 +55,68 @@ def _magnified(score: Scorer, slots: Sequence[int], sizes: Sequence[int], cases:
     return tables
 
 
-def mean_scorer(context: Context, x: Expr, columns: Sequence[Element]) -> Scorer | None:
-    return None if all(variable.finite for variable, _ in columns) else _on_hybrid(context, (), (), x, columns)
+def means_for_rows(x: Expr, context: Context, columns: Sequence[Element]) -> RowAnswers | None:
+    hybrid = _hybrid(context, columns, x=x)
+    return RowAnswers(hybrid.expectations, itemgetter(0)) if hybrid else None
 
 
-def _on_hybrid(
-    context: Context, indices: Sequence[Expr], sizes: Sequence[int], x: Expr | None, columns: Sequence[Element]
-) -> Scorer | None:
+def summaries_for_rows(x: Expr, context: Context, columns: Sequence[Element]) -> RowAnswers | None:
+    if (hybrid := _hybrid(context, columns, x=x, with_spread=True)) is None:
+        return None
+    score = partial(hybrid.summaries, np.array([0.5, 0.025, 0.975]))
+    return RowAnswers(score, _summary, partial(_summary_columns, hybrid.columns_settle_the_case))
+
+
+def _summary(row: list[Any]) -> dict[str, Any]:
+    mean, sd, median, low, high, is_normal = row
+    family, parameters = ("Normal", {"mean": mean, "sd": sd}) if is_normal else (None, None)
+    return dict(family=family, parameters=parameters, mean=mean, sd=sd, median=median, interval=[low, high])  # noqa: C408
+
+
+def _summary_columns(with_form: bool, numbers: Floats) -> dict[str, Any]:
+    columns = dict(zip(("mean", "sd", "median", "interval[1]", "interval[2]"), numbers.T, strict=False))
+    if not with_form:
+        return columns
+    is_normal = numbers[:, -1] == 1
+    parameters = {f"parameters.{name}": np.where(is_normal, columns[name], np.nan) for name in ("mean", "sd")}
+    return {"family": np.where(is_normal, np.array("Normal", object), None), **parameters, **columns}
+
+
+def evidence_for_rows(context: Context, columns: Sequence[Element]) -> RowAnswers | None:
+    if all(variable.finite for variable, _ in columns):
+        score = context.on_network(lambda network: network.evidence_scorer(columns))
+    else:
+        score = hybrid.log_evidences if (hybrid := _hybrid(context, columns)) else None
+    before = score and context.planner.log_evidence(context.whole(), context.settings, None)
+    if not (score and before and before.method in EXACT and not before.notes):
+        return None
+    return RowAnswers(partial(_shifted, score, before.value), itemgetter(0))
+
+
+def _shifted(score: Scorer, shift: float, cases: np.ndarray) -> Floats:
+    return score(cases) + shift
+
+
+def _hybrid(
+    context: Context,
+    columns: Sequence[Element],
+    indices: Sequence[Expr] = (),
+    sizes: Sequence[int] = (),
+    x: Expr = ZERO,
+    with_spread: bool = False,
+) -> HybridRows | None:
+    if context.settings.method or context.planner.model.diagram or all(variable.finite for variable, _ in columns):
+        return None
     from bayesrun.backends.gaussian.posterior import GaussianPosterior
 
-    def make(posterior: Posterior, fixed: Sequence[Array]) -> Scorer | None:
+    def make(posterior: Posterior, fixed: Sequence[Array]) -> HybridRows | None:
         quantity, *exprs = (array.expr for array in fixed)
         unknown = list(map(plain_element, exprs[len(indices) :])) == list(columns)
         if not (unknown and isinstance(posterior, GaussianPosterior)):
             return None
-        rows = posterior.for_rows(exprs[: len(indices)], sizes, quantity, columns)
-        return rows.tables if x is None else rows.expectations
+        return posterior.for_rows(exprs[: len(indices)], sizes, quantity, columns).checked(with_spread)
 
-    if context.settings.method or context.planner.model.diagram:
-        return None
-    targets = [Array(expr) for expr in (ZERO if x is None else x, *indices, *(take(*column) for column in columns))]
+    targets = [Array(expr) for expr in (x, *indices, *(take(*column) for column in columns))]
     try:
         return context._replace(settings=context.settings._replace(method="gaussian")).ask(targets, make)
     except InferenceError:  # Each row's own query will say why, or find another method.

@@ -21,7 +21,7 @@ from bayesrun.model.variables import Element
 from bayesrun.native.tasks import Watch, spread
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import MONTE_CARLO, Settings
-from bayesrun.queries.packed import plain
+from bayesrun.queries.packed import Packed, plain
 from bayesrun.queries.question import Context, Question, Remake, Result, RowAnswers, least_exact
 from bayesrun.queries.rows.each import EachRow, measurements
 from bayesrun.queries.rows.sinks import Rows
@@ -61,7 +61,7 @@ class _Scorer(NamedTuple):
 
     score: Callable[[np.ndarray], Floats]
     states: Mapping[str, Sequence[str] | None]
-    headings: Sequence[str]
+    columns: Callable[[Floats], dict[str, Any]]
     pack: Callable[[int, Iterable[Rows]], Any] | None
 
 
@@ -93,9 +93,26 @@ def _score(scorer: _Scorer, section: _Section, watch: Watch) -> tuple[Any, np.nd
     if scorer.pack is None:
         packed = np.concatenate([answers for _, answers in batches()])
     else:
-        parts = (Rows(dict(zip(scorer.headings, answers.T, strict=True)), part) for part, answers in batches())
+        parts = (Rows(scorer.columns(answers), part) for part, answers in batches())
         packed = scorer.pack(section.number, parts)
     return packed, np.concatenate(failed)
+
+
+def _headed(headings: Sequence[str], numbers: Floats) -> dict[str, Any]:
+    return dict(zip(headings, numbers.T, strict=True))
+
+
+class _Scored(Packed):
+    def __init__(self, array: Floats, arrange: Callable[[list[Any]], Any]) -> None:
+        self.array, self._arrange = array, arrange
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self.value,)
+
+    def first(self, count: int) -> Any:
+        failed = np.isnan(numbers := self.array[:count]).all(axis=1)
+        arranged = map(self._arrange, plain(numbers[~failed]))
+        return [None if bad else next(arranged) for bad in failed.tolist()]
 
 
 class Together(_Run):
@@ -104,18 +121,16 @@ class Together(_Run):
     def result(self, answers: RowAnswers) -> Result:
         each, sink = self.each, self.context.sink
         states = {column: own.outcomes if own.finite else None for column, (own, _) in each.columns.items()}
-        headings = each.question.headings() if each.question.headings else [_ANSWER]
-        scorer = _Scorer(answers.score, states, headings, sink.pack if sink else None)
+        columns = answers.columns or partial(_headed, each.question.headings() if each.question.headings else [_ANSWER])
+        scorer = _Scorer(answers.score, states, columns, sink.pack if sink else None)
         methods = () if all(states.values()) else ("gaussian",)
         with closing(self._packed(scorer)) as packed:
             if sink is not None:
                 sink.take(packed)
                 return self._result(methods)
             numbers = np.concatenate(list(packed))
-        failed, cells = np.isnan(numbers).all(axis=1).tolist(), plain(numbers)
-        values = [None if bad else answers.value(row) for row, bad in zip(cells, failed, strict=True)]
-        rows = Rows(dict(zip(scorer.headings, numbers.T, strict=True)), each.table)
-        return self._result(methods)._replace(content=values, table=rows.joined)
+        rows = Rows(columns(numbers), each.table)
+        return self._result(methods)._replace(content=_Scored(numbers, answers.value), table=rows.joined)
 
     def _packed(self, scorer: _Scorer) -> Generator[Any, None, None]:
         begun: deque[DataTable] = deque()
@@ -260,7 +275,7 @@ class _Sheet:
         self._headings = self._headings or list(dict.fromkeys(heading for row in rows for heading in row))
         columns = {heading: [row.get(heading) for row in rows] for heading in self._headings or self._named or ()}
         return {
-            name: own if any(isinstance(cell, str) for cell in own) else np.array(own, float)
+            name: np.array(own, object if any(isinstance(cell, str) for cell in own) else float)
             for name, own in columns.items()
         }
 
@@ -275,6 +290,7 @@ class _Sheet:
         return (
             (path or _ANSWER, {"inf": math.inf, "-inf": -math.inf}.get(cell, cell))
             for path, cell in flattened(result.value, "")
+            if cell is not None or path.rpartition(".")[2] not in ("family", "parameters")  # of no closed form
         )
 
 

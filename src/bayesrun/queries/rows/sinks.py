@@ -16,12 +16,12 @@ class Rows(NamedTuple):
     columns: Mapping[str, Any]
     source: DataTable | None = None
 
-    def joined(self) -> dict[str, Any]:
-        given = None if self.source is None else self.source.to_arrow()
-        return {
-            **(dict(zip(given.column_names, given.columns, strict=True)) if given is not None else {}),
-            **self.columns,
-        }
+    def joined(self, typed: bool = True) -> dict[str, Any]:
+        """A part of a text file cannot be `typed`, since a column's kind is decided from all its cells."""
+        if self.source is None:
+            return dict(self.columns)
+        given = self.source.to_typed_arrow() if typed else self.source.to_arrow()
+        return {**dict(zip(given.column_names, given.columns, strict=True)), **self.columns}
 
 
 class Sink(NamedTuple):
@@ -42,4 +42,4 @@ def file_sink(path: str | os.PathLike[str]) -> Sink:
 
 
 def _with_sources(pack: Callable[[int, Iterable[Any]], Any], number: int, parts: Iterable[Rows]) -> Any:
-    return pack(number, (part.joined() for part in parts))
+    return pack(number, (part.joined(typed=False) for part in parts))

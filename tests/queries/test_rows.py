@@ -1,0 +1,62 @@
+"""`given each` and `score`: what is evidence, and what the table that comes back holds."""
+
+import math
+import pickle
+
+import pyarrow as pa
+import pytest
+
+import bayesrun
+from bayesrun.queries.rows import scoring
+
+NETWORK = """
+node G: bool ~ Bernoulli(0.4)
+node X: {no, yes}
+node Y: {no, yes}
+table X | G { true: 0.2, 0.8; false: 0.7, 0.3 }
+table Y | X, G { yes, true: 0.3, 0.7; yes, false: 0.45, 0.55; no, true: 0.7, 0.3; no, false: 1, 0 }
+data rows
+"""
+
+
+def each(query, rows, more=""):
+    return bayesrun.loads(f"{NETWORK}{more}\nquery {query} given each rows", {"rows": rows}).run()[-1]
+
+
+@pytest.mark.filterwarnings("ignore:columns of")
+def test_the_columns_of_a_text_file_come_back_typed(tmp_path):
+    path = tmp_path / "rows.csv"
+    path.write_text('G,X,age,dose,code,odd,where\nTRUE,yes,31,0.5,007,1.234,NA\nfalse,,NA,2,012,"1,234",EU\n')
+    model = bayesrun.loads(NETWORK + "query P(Y = yes) given each rows", {"rows": path})
+    expected = {
+        "G": [True, False],
+        "X": ["yes", None],
+        "age": [31, None],
+        "dose": [0.5, 2.0],
+        "code": ["007", "012"],
+        "where": ["NA", "EU"],
+    }
+    for table in model.score("P(Y = yes)", path), model.run()[0].to_frame("pyarrow"):
+        assert table.select(list(expected)).to_pydict() == expected
+        assert (table["G"].type, table["age"].type) == (pa.bool_(), pa.int64())
+        assert table["P(Y = yes)"].to_pylist() == pytest.approx([0.7, 0.3 * 0.55])
+
+
+@pytest.mark.parametrize("more", ["", "observe G = false", "observe do(G = false)"])
+def test_the_evidence_of_rows_on_a_network(more, monkeypatch):
+    monkeypatch.setattr(scoring, "OneByOne", None)
+    rows = {"G": [False, None, False, None], "X": ["yes", "yes", "no", None], "Y": ["no", None, "yes", None]}
+    chances = {
+        "": [0.6 * 0.3 * 0.45, 0.5, 0, 1],
+        "observe G = false": [0.6 * 0.3 * 0.45, 0.6 * 0.3, 0, 0.6],
+        "observe do(G = false)": [0.3 * 0.45, 0.3, 0, 1],
+    }[more]
+    answer = each("log_evidence()", rows, more)
+    assert answer.value == pytest.approx([math.log(chance) if chance else None for chance in chances])
+    assert pickle.loads(pickle.dumps(answer)).value == answer.value
+
+
+@pytest.mark.parametrize("method", [None, "enumeration"])
+def test_a_table_with_no_rows_still_gets_the_columns(method):
+    scored = bayesrun.loads(NETWORK, {"rows": 0}).score("P(Y)", {"X": []}, method=method)
+    assert scored == {"X": [], "P(Y = no)": [], "P(Y = yes)": []}
