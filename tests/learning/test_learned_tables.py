@@ -143,7 +143,7 @@ def test_em_never_lowers_its_objective(seed, imagined):
     cases = Cases(np.full(4, 2), states, numbers, rng.random(80) + 1)
     families = [cases.family(*own) for own in enumerate([(), (0,), (0, 1), (0, 2), (1,), (2, 4)])]
     em = Em(Expectation(Setting(cases, [], np.arange(4), Budget()), families), estimates.Prior(imagined), Budget())
-    start = em.start(em.random([estimates.statistics(cases, family) for family in families], rng))
+    start = em.start(em.random(rng))
     objectives = [start.objective, *(point.objective for point in itertools.islice(em.cycles(start), 8))]
     assert np.diff(objectives).min() > -1e-9 and objectives[-1] > objectives[0]
 

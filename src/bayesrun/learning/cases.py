@@ -11,6 +11,8 @@ from bayesrun.errors import LimitError
 from bayesrun.limits import Budget
 from bayesrun.native.kernels import Floats, Ints, Ints32
 
+_LEADING_KEYS = 3  # so few numbers tell most cases apart, and the others need only sort the ties
+
 
 class Family(NamedTuple):
     """Nodes that share one table, each with a row of its discrete parents (`keys`) and of its continuous ones."""
@@ -87,12 +89,24 @@ class Cases(NamedTuple):
             keys[-1] *= size + 1
             keys[-1] += line + 1
             room //= size + 1
-        keys += [np.nan_to_num(line, nan=np.inf).view(np.int64) for line in self.numbers]
-        order = np.lexsort(keys) if np.ptp(self.weights) == 0 else np.lexsort([self.weights, *keys])
+        keys += [np.fmin(line, np.inf).view(np.int64) for line in self.numbers]
+        order = np.lexsort(keys[-_LEADING_KEYS:])
+        if len(keys) > _LEADING_KEYS or np.ptp(self.weights):
+            tied = _repeats(keys[-_LEADING_KEYS:], order)
+            tied = np.flatnonzero(np.bincount(np.r_[tied, tied - 1]))
+            order[tied] = order[tied][np.lexsort([key[order[tied]] for key in (self.weights, *keys)])]
         order = order[self.weights[order] > 0]
-        starts = np.flatnonzero(np.r_[True, np.any([np.diff(key[order]) != 0 for key in keys], axis=0)])
+        starts = np.delete(np.arange(len(order)), _repeats(keys, order))
         states, numbers = self.states.take(order[starts], axis=1), self.numbers.take(order[starts], axis=1)
         return Cases(self.sizes, states, numbers, np.add.reduceat(self.weights[order], starts))
+
+
+def _repeats(keys: Sequence[Ints], order: Ints) -> Ints:
+    """The places in `order` at which every key is as it was at the place before."""
+    places = np.arange(1, len(order))
+    for key in reversed(keys):
+        places = places[key[order[places]] == key[order[places - 1]]]
+    return places
 
 
 class Setting(NamedTuple):

@@ -96,8 +96,10 @@ def _fields(node: ast.Expression | None) -> list[str]:
 
 
 def _distinct(cells: Cells) -> Floats:
+    """The values of a column, or some of them if those show that it is continuous."""
     if cells.kind == "number":
-        return np.unique(cells.values[~np.isnan(cells.values)])
+        first = np.unique(cells.values[:100][np.isfinite(cells.values[:100])])
+        return first if len(first) > 1 and (first % 1).any() else np.unique(cells.values[~np.isnan(cells.values)])
     return np.arange(float(len(cells.texts) if cells.kind == "text" else 2))
 
 

@@ -13,10 +13,11 @@ from bayesrun.learning.declared import declared_tables, informed
 from bayesrun.learning.numbering import Numbering, Units
 from bayesrun.learning.statement import Request
 from bayesrun.learning.tables import estimates
+from bayesrun.learning.tables.estimates import NO_CASES, Estimator
 from bayesrun.learning.tables.fit import Fit
 from bayesrun.model.inputs import LinearGaussian
 from bayesrun.model.laws import Law
-from bayesrun.model.networks import GaussianLaw, TableLaw
+from bayesrun.model.networks import Column, GaussianLaw, TableLaw
 from bayesrun.model.variables import Range
 from bayesrun.native.kernels import Floats
 
@@ -47,10 +48,9 @@ class LearnedTables:
         start = [own for family, own in zip(families, start, strict=False) if known[family.children[0]]]
         setting = Setting(cases, [*declared_tables(numbering, cases, known)], numbering.along_index(), budget)
         self._fit = Fit(setting, fitted, request.prior, request.restarts, request.seed, start)
-        self._no_counts = [np.zeros(cases.shape(family.members[0])) for family in self._blank]
-        self.markov = self._fit.convergence is not None
-        uniform = [estimates.probabilities(counts, request.prior) for counts in self._no_counts]
-        self.laws = self._laws([*self._fit.tables, *uniform])
+        self.markov, self._unseen = self._fit.convergence is not None, Estimator(cases, self._blank, request.prior)
+        self._columns = [list(map(numbering.column, family.members.T)) for family in self._families]
+        self.laws = self._laws(self._fit.tables + self._unseen.split(self._unseen.tables(NO_CASES)))
 
     def _name(self, family: Family) -> str:
         own = self._numbering.variable(family.children[0])
@@ -86,11 +86,10 @@ class LearnedTables:
             )
 
     def _laws(self, tables: Sequence[Floats]) -> list[Law]:
-        return [self._law(family, table) for family, table in zip(self._families, tables, strict=True)]
+        return list(map(self._law, self._families, self._columns, tables))
 
-    def _law(self, family: Family, table: Floats) -> Law:
-        column, span = self._numbering.column, self._request.span
-        child, given = column(family.children), [column(nodes) for nodes in family.parents.T]
+    def _law(self, family: Family, columns: Sequence[Column], table: Floats) -> Law:
+        (*given, child), span = columns, self._request.span
         if not self._cases.is_gaussian(family):
             return TableLaw(child, given, table, span)
         (centres, scales), own, regressors = self._units, family.children[0], family.regressors[0]
@@ -100,12 +99,11 @@ class LearnedTables:
         return GaussianLaw(child, given, LinearGaussian(intercepts, slopes, table[..., -1] * scales[own]), span)
 
     def draws(self, rng: np.random.Generator) -> Iterator[list[Law]]:
-        prior = self._request.prior
-        if not prior.cases and any(isinstance(law, TableLaw) for law in self.laws):
+        if not self._request.prior.cases and any(isinstance(law, TableLaw) for law in self.laws):
             hint = "learn the tables with `prior = bdeu(1)`, the default"
             raise ModelError("tables learned with `prior = none` have no posterior to give error bars", hint=hint)
         for tables in self._fit.draws(rng):
-            yield self._laws([*tables, *(estimates.draw_probabilities(own, prior, rng) for own in self._no_counts)])
+            yield self._laws(tables + self._unseen.split(self._unseen.draw(NO_CASES, rng)) if self._blank else tables)
 
     def notes(self) -> Iterator[str]:
         cases, fit = self._cases, self._fit

@@ -34,14 +34,14 @@ class Regressed:
     """Scores leave out a constant for each node."""
 
     def __init__(self, cases: Cases, penalty: float) -> None:
-        self.cases, self.penalty = cases, penalty
+        self.cases, self.penalty, self._numbers = cases, penalty, np.where(np.isnan(cases.numbers), 0, cases.numbers)
         self._groups = lru_cache(maxsize=256)(self._grouped)
 
     def _grouped(self, keys: tuple[int, ...]) -> tuple[Floats, Floats, float]:
         """The count and covariances of each combination that occurs, then of all, and the price of a parameter."""
         cases, scope = self.cases, np.array([keys], np.int64)
         seen, cells = np.unique(cases.combination(scope)[0], return_inverse=True)
-        sums = moments(cells, len(seen), np.nan_to_num(cases.numbers), cases.weights)
+        sums = moments(cells, len(seen), self._numbers, cases.weights)
         if len(sums) > 1:
             sums = np.concatenate([sums, sums.sum(axis=0, keepdims=True)])
         counts = sums[:, 0, 0]

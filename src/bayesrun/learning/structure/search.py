@@ -124,20 +124,18 @@ class _StructuralEm:
         em = Em(Expectation(self.search.setting, families), Prior(1, spread=True), self.search.setting.budget)
         point = em.start(em.smoothed([estimates.statistics(completed or self.cases, family) for family in families]))
         if completed is None and self.hidden[arcs.any(axis=0)].any():
-            point = em.best(em.random(point.statistics, self.rng) for _ in range(_HIDDEN_STARTS))
+            point = em.best(em.random(self.rng) for _ in range(_HIDDEN_STARTS))
         point, _ = em.climb(point, ROUGH * 10)
         merit = point.log_likelihood - self.penalty * sum(map(self._parameters, families))
-        completed = em.expectation.completed(point.tables, self.copies, self.rng).grouped()
-        return _Candidate(arcs, merit, point.statistics, completed)
+        completed = em.expectation.completed(point.tables, self.copies, self.rng)[0].grouped()
+        return _Candidate(arcs, merit, em.estimator.split(point.statistics), completed)
 
     def _pruned(self, best: _Candidate) -> _Candidate:
         scores, weak = Scores(best.completed, self.search.score, self.search.rules), []
         for child, parent in np.argwhere(best.arcs & scores.rules.optional).tolist():
             parents = parents_of(best.arcs[child])
-            fewer = [node for node in parents if node != parent]
-            saved = self._parameters(self.cases.family(child, parents)) - self._parameters(
-                self.cases.family(child, fewer)
-            )
+            whole, less = (self.cases.family(child, own) for own in (parents, sorted({*parents} - {parent})))
+            saved = self._parameters(whole) - self._parameters(less)
             weak.append((-scores.around(child, parents)[1][parent] / (self.penalty * saved), child, parent))
         for strength, child, parent in sorted(weak)[:_MOST_TRIALS]:
             if strength < _WEAK:

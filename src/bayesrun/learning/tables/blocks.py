@@ -12,17 +12,20 @@ from bayesrun.learning.cases import Cases, Family
 from bayesrun.limits import Budget
 from bayesrun.native.kernels import Floats, Ints
 
+_LEAST_LOG_RATIO = -300.0  # so that a number far from the likeliest line is never impossible
+
 
 class Conditioned(NamedTuple):
-    """Each array has the combination of keys first. A sample is one use of the block in one case."""
+    """Arrays have any combination of keys first. A sample is one use of the block in one case."""
 
-    logs: Floats  # the log density of each sample's observed numbers
+    likelihoods: Floats  # of each sample's observed numbers, over the greatest that its cells allow
+    log_peaks: Floats  # the logs of those
     means: Floats  # each sample, with its gaps at their expected values
     covariances: Floats  # of the gaps, for each pattern of them
 
 
 class Block:
-    """Families, by their place in the list of all, that are tied together by gaps in their numbers."""
+    """Gaussian families, by their place among those, that are tied together by gaps in their numbers."""
 
     def __init__(self, cases: Cases, families: Mapping[int, Family], budget: Budget) -> None:
         self.families, members = families, np.hstack([family.members for family in families.values()])
@@ -38,6 +41,8 @@ class Block:
         _, firsts, self._pattern_of = np.unique(patterns, return_index=True, return_inverse=True)
         self._patterns = self._gaps[firsts]
         grid = np.indices(self.shape).reshape(len(self.shape), self.size)
+        cells = cases.states[self.keys].transpose(1, 2, 0).reshape(len(self.shape), 1, len(numbers))
+        self._allowed = ((cells < 0) | (cells == grid[..., None])).all(axis=0)
         self._rows: dict[int, Ints] = {}  # of each family's table, for each combination of the block's keys
         self._places: dict[int, Ints] = {}  # of its regressors and child among the block's nodes
         for at, family in families.items():
@@ -65,7 +70,9 @@ class Block:
             pull = (means @ slopes - shifts) @ slopes.transpose(0, 2, 1)
             means = means - np.einsum("ksij,ksj->ksi", covariances[:, self._pattern_of], pull)
             logs -= 0.5 * np.linalg.slogdet(precisions)[1][:, self._pattern_of]
-        return Conditioned(logs - 0.5 * ((means @ slopes - shifts) ** 2).sum(axis=-1), means, covariances)
+        logs = np.where(self._allowed, logs - 0.5 * ((means @ slopes - shifts) ** 2).sum(axis=-1), -np.inf)
+        peaks = logs.max(axis=0)
+        return Conditioned(np.exp(np.maximum(logs - peaks, _LEAST_LOG_RATIO)), peaks, means, covariances)
 
     def statistics(self, found: Conditioned, counts: Floats, tables: Sequence[Floats]) -> Iterator[tuple[int, Floats]]:
         """Each family's expected moments, given the expected `counts` of each combination and sample."""
@@ -95,11 +102,10 @@ def blocks_of(cases: Cases, families: Sequence[Family], budget: Budget) -> list[
     open_ = cases.incomplete()
     groups: list[tuple[set[int], dict[int, Family]]] = []
     for at, family in enumerate(families):
-        if cases.is_gaussian(family):
-            own = family.members[0, family.keys.shape[1] :]
-            ties, joined = set(own[open_[own]].tolist()), {at: family}
-            for group in [group for group in groups if group[0] & ties]:
-                groups.remove(group)
-                ties, joined = ties | group[0], {**group[1], **joined}
-            groups.append((ties, joined))
+        own = family.members[0, family.keys.shape[1] :]
+        ties, joined = set(own[open_[own]].tolist()), {at: family}
+        for group in [group for group in groups if group[0] & ties]:
+            groups.remove(group)
+            ties, joined = ties | group[0], {**group[1], **joined}
+        groups.append((ties, joined))
     return [Block(cases, joined, budget) for _, joined in groups]

@@ -14,8 +14,7 @@ import numpy as np
 
 from bayesrun.errors import DataError
 from bayesrun.learning.cases import Family, Setting, keep_going
-from bayesrun.learning.tables import estimates
-from bayesrun.learning.tables.estimates import LEAST_VARIANCE, Prior
+from bayesrun.learning.tables.estimates import LEAST_VARIANCE, NO_CASES, Estimator, Parts, Prior, regression
 from bayesrun.learning.tables.expectation import Expectation
 from bayesrun.limits import Budget
 from bayesrun.native.kernels import Floats
@@ -30,8 +29,8 @@ _WORTH_THREADS = 30_000  # cells. With fewer, an E step is mostly Python's work.
 class Point(NamedTuple):
     """Some tables, with the result of their E step."""
 
-    tables: list[Floats]
-    statistics: list[Floats]
+    tables: Parts
+    statistics: Parts
     log_likelihood: float
     objective: float
 
@@ -40,44 +39,37 @@ class Em:
     def __init__(self, expectation: Expectation, prior: Prior, budget: Budget) -> None:
         self.expectation, self.prior, self.budget, self.steps = expectation, prior, budget, 0
         cases, families = expectation.cases, expectation.families
-        self._gaussian = [cases.is_gaussian(family) for family in families]
+        self.estimator = Estimator(cases, families, prior)
         self._cases = float(cases.weights.sum()) * max(len(family.children) for family in families)
 
-    def at(self, tables: list[Floats]) -> Point:
+    def at(self, tables: Parts) -> Point:
         self.steps += 1
         keep_going(self.budget, "EM steps", self.steps)
         log_likelihood, statistics = self.expectation.statistics(tables)
-        objective = log_likelihood
-        for table, gaussian in zip(tables, self._gaussian, strict=True):
-            if self.prior.cases and not gaussian:
-                objective += self.prior.cell(table) * float(np.log(np.maximum(table, 1e-300)).sum())
-        return Point(tables, statistics, log_likelihood, objective)
+        log_prior = (self.estimator.imagined * np.log(np.maximum(tables.discrete, 1e-300))).sum()
+        return Point(tables, statistics, log_likelihood, log_likelihood + float(log_prior))
 
-    def maximise(self, statistics: Sequence[Floats], prior: Prior) -> list[Floats]:
-        return [
-            estimates.regression(own) if gaussian else estimates.probabilities(own, prior)
-            for own, gaussian in zip(statistics, self._gaussian, strict=True)
-        ]
-
-    def smoothed(self, statistics: Sequence[Floats]) -> list[Floats]:
+    def smoothed(self, statistics: Sequence[Floats]) -> Parts:
         """Tables to start from. EM never moves a probability away from zero."""
-        tables = self.maximise(statistics, Prior(0.5))
-        for table, own, gaussian in zip(tables, statistics, self._gaussian, strict=True):
-            if gaussian and own[..., 0, 0].sum() < own.shape[-1]:
-                table[..., :-1], table[..., -1] = 0, 1
-        return tables
+        counts, moments = self.estimator.joined(statistics)
+        lines = list(map(regression, moments))
+        for line, own in zip(lines, moments, strict=True):
+            if own[..., 0, 0].sum() < own.shape[-1]:
+                line[..., :-1], line[..., -1] = 0, 1
+        return Parts(self.estimator.normalised(counts + 0.5), lines)
 
-    def random(self, like: Sequence[Floats], rng: np.random.Generator) -> list[Floats]:
-        """Tables of the shapes that some statistics are for."""
-        tables = [np.zeros(table.shape) for table in self.maximise(like, self.prior)]
-        for table, gaussian in zip(tables, self._gaussian, strict=True):
-            if gaussian:
+    def random(self, rng: np.random.Generator) -> Parts:
+        cases, tables = self.expectation.cases, []
+        for family in self.expectation.families:
+            if cases.is_gaussian(family):
+                table = np.zeros((*cases.shape(family.keys[0]), family.regressors.shape[1] + 2))
                 table[..., 0], table[..., -1] = rng.standard_normal(table.shape[:-1]), 0.7
             else:
-                table[...] = estimates.draw_probabilities(table, Prior(2), rng)
-        return tables
+                table = Estimator(cases, [family], Prior(2)).draw(NO_CASES, rng).discrete
+            tables.append(table)
+        return self.estimator.joined(tables)
 
-    def start(self, tables: list[Floats]) -> Point:
+    def start(self, tables: Parts) -> Point:
         point = self.at(tables)
         if not point.objective > -math.inf:
             raise DataError("some cases are impossible under the declared tables", hint="check the zeros in them")
@@ -85,34 +77,27 @@ class Em:
 
     def cycles(self, point: Point) -> Iterator[Point]:
         """Two steps, a leap along them, and one more. A leap that does worse than the first step is given up."""
-        longest = 4.0
+        longest, maximise = 4.0, self.estimator.tables
         while True:
-            first = self.at(self.maximise(point.statistics, self.prior))
-            second = self.maximise(first.statistics, self.prior)
-            a, b, c = map(self._flattened, (point.tables, first.tables, second))
+            first = self.at(maximise(point.statistics))
+            second = maximise(first.statistics)
+            a, b, c = map(_flattened, (point.tables, first.tables, second))
             step, bend = b - a, a - 2 * b + c
             length = min(max(math.sqrt((step**2).sum() / max((bend**2).sum(), 1e-300)), 1), longest)
             leap = self.at(self._shaped(a + 2 * length * step + length**2 * bend, second))
             if leap.objective >= first.objective:
-                second, longest = self.maximise(leap.statistics, self.prior), longest * (4 if length == longest else 1)
+                second, longest = maximise(leap.statistics), longest * (4 if length == longest else 1)
             else:
                 longest = max(length / 4, 2)
             point = self.at(second)
             yield point
 
-    def _flattened(self, tables: Sequence[Floats]) -> Floats:
-        """Roots of probabilities, so that a leap cannot make one negative."""
-        pairs = zip(tables, self._gaussian, strict=True)
-        return np.concatenate([(table if gaussian else np.sqrt(table)).ravel() for table, gaussian in pairs])
-
-    def _shaped(self, flat: Floats, like: Sequence[Floats]) -> list[Floats]:
-        tables, start = [], 0
-        for old, gaussian in zip(like, self._gaussian, strict=True):
-            table, start = flat[start : start + old.size].reshape(old.shape), start + old.size
-            if gaussian:
-                table[..., -1] = np.maximum(table[..., -1], old[..., -1] / 4)
-            tables.append(table if gaussian else estimates.probabilities(table**2, Prior(0)))
-        return tables
+    def _shaped(self, flat: Floats, like: Parts) -> Parts:
+        roots, *lines = np.split(flat, np.cumsum([own.size for own in (like.discrete, *like.gaussian)])[:-1])
+        lines = [line.reshape(old.shape) for line, old in zip(lines, like.gaussian, strict=True)]
+        for line, old in zip(lines, like.gaussian, strict=True):
+            line[..., -1] = np.maximum(line[..., -1], old[..., -1] / 4)
+        return Parts(self.estimator.normalised(roots**2), lines)
 
     def climb(self, point: Point, tolerance: float) -> tuple[Point, bool]:
         """Where the cycles lead, and whether they converged."""
@@ -123,14 +108,14 @@ class Em:
             point = following
         return point, False
 
-    def best(self, starts: Iterable[list[Floats]]) -> Point:
+    def best(self, starts: Iterable[Parts]) -> Point:
         """The best of rough climbs, which are spread over the threads or the cluster.
 
         A Gaussian that has shrunk onto a few cases has any likelihood at all, so it wins only if all have one.
         """
 
         def merit(point: Point) -> tuple[bool, float]:
-            spreads = (table[..., -1].min() for table, own in zip(point.tables, self._gaussian, strict=True) if own)
+            spreads = (line[..., -1].min() for line in point.tables.gaussian)
             return bool(min(spreads, default=1) ** 2 > 2 * LEAST_VARIANCE), point.objective
 
         def summits() -> Iterator[Point]:
@@ -145,6 +130,11 @@ class Em:
         return max(summits(), key=merit)
 
 
+def _flattened(tables: Parts) -> Floats:
+    """Roots of probabilities, so that a leap cannot make one negative."""
+    return np.concatenate([np.sqrt(tables.discrete), *(line.ravel() for line in tables.gaussian)])
+
+
 class _Restarts(NamedTuple):
     """Each thread takes an E step of its own from those that are `idle`, or else makes one."""
 
@@ -157,7 +147,7 @@ class _Restarts(NamedTuple):
         return _Restarts, (self.setting, self.families, self.prior, [])
 
 
-def _restart(shared: _Restarts, tables: list[Floats], watch: Watch) -> tuple[Point, int]:
+def _restart(shared: _Restarts, tables: Parts, watch: Watch) -> tuple[Point, int]:
     try:
         expectation = shared.idle.pop()
     except IndexError:

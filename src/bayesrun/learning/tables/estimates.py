@@ -1,4 +1,4 @@
-"""A family's sufficient statistics, and its table from them.
+"""Families' sufficient statistics, and their tables from them.
 
 A discrete family has counts and probabilities, with an axis for each key and then the child's. For each combination
 of its keys, a Gaussian family has the moments of (1, regressors, child) and a line of (intercept, slopes, sd).
@@ -7,6 +7,8 @@ of its keys, a Gaussian family has the moments of (1, regressors, child) and a l
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +25,55 @@ class Prior(NamedTuple):
     cases: float
     spread: bool = False
 
-    def cell(self, table: Floats) -> float:
-        return self.cases / table.size if self.spread else self.cases
+
+class Parts(NamedTuple):
+    """Tables or statistics: those of the discrete families end to end, and then each Gaussian family's."""
+
+    discrete: Floats
+    gaussian: list[Floats]
+
+
+NO_CASES = Parts(np.zeros(()), [])  # the statistics of any discrete families
+
+
+class Estimator:
+    """For some families, the discrete ones first. Their tables are worked on together, as one vector."""
+
+    def __init__(self, cases: Cases, families: Sequence[Family], prior: Prior) -> None:
+        self._shapes = [cases.shape(family.members[0]) for family in families if not cases.is_gaussian(family)]
+        sizes = np.array(list(map(math.prod, self._shapes)), np.int64)
+        widths = np.array([shape[-1] for shape in self._shapes], np.int64)
+        self._bounds, self._widths = [0, *accumulate(sizes.tolist())], widths.repeat(sizes // widths)
+        self._starts = self._widths.cumsum() - self._widths
+        self.imagined = (prior.cases / sizes**prior.spread).repeat(sizes)  # in each cell
+
+    def joined(self, each: Sequence[Floats]) -> Parts:
+        count = len(self._shapes)
+        return Parts(np.concatenate([[], *(own.ravel() for own in each[:count])]), list(each[count:]))
+
+    def split(self, parts: Parts) -> list[Floats]:
+        places = zip(pairwise(self._bounds), self._shapes, strict=True)
+        return [parts.discrete[start:end].reshape(shape) for (start, end), shape in places] + parts.gaussian
+
+    def _by_row(self, operation: np.ufunc, cells: Floats) -> Floats:
+        return operation.reduceat(cells, self._starts).repeat(self._widths)
+
+    def normalised(self, weights: Floats) -> Floats:
+        """A row with nothing in it is uniform."""
+        weights = weights + (self._by_row(np.add, weights) == 0)
+        return np.asarray(weights / self._by_row(np.add, weights))
+
+    def tables(self, sums: Parts, unbiased: bool = False) -> Parts:
+        """Probabilities are posterior means."""
+        lines = [regression(own, unbiased) for own in sums.gaussian]
+        return Parts(self.normalised(sums.discrete + self.imagined), lines)
+
+    def draw(self, sums: Parts, rng: np.random.Generator) -> Parts:
+        """From the posterior. Gamma draws of a small shape underflow, so the Dirichlet ones are made in logs."""
+        shapes = sums.discrete + self.imagined
+        logs = np.log(rng.standard_gamma(shapes + 1)) - rng.standard_exponential(len(shapes)) / shapes
+        weights = np.exp(np.maximum(logs - self._by_row(np.maximum, logs), -100))
+        return Parts(self.normalised(weights), [_draw_regression(own, rng) for own in sums.gaussian])
 
 
 def statistics(cases: Cases, family: Family) -> Floats:
@@ -37,27 +86,20 @@ def statistics(cases: Cases, family: Family) -> Floats:
     cells, weights = (cases.combination(scopes) * seen).ravel(), (cases.weights * seen).ravel()
     if not gaussian:
         return np.bincount(cells, weights, math.prod(shape)).reshape(shape).astype(np.float64)
-    found = moments(cells, math.prod(shape), np.nan_to_num(lines.reshape(len(lines), -1)), weights)
+    found = moments(cells, math.prod(shape), np.where(seen, lines, 0).reshape(len(lines), -1), weights)
     return found.reshape(*shape, *found.shape[1:])
 
 
 def moments(cells: Ints, count: int, lines: Floats, weights: Floats) -> Floats:
     """For each of `count` cells, the weighted sums of products of 1 and `lines` over its cases."""
-    order = np.argsort(cells, kind="stable")
-    rooted = np.vstack([np.ones(len(cells)), lines])[:, order] * np.sqrt(weights[order])
+    order = np.argsort(cells, kind="stable") if count > 1 else slice(None)
+    rooted = np.vstack([np.ones(len(cells)), lines])[:, order]
+    rooted *= np.sqrt(weights[order])
     bounds, found = np.searchsorted(cells[order], np.arange(count + 1)), np.zeros((count, len(rooted), len(rooted)))
     for cell in np.flatnonzero(np.diff(bounds)):
         own = rooted[:, bounds[cell] : bounds[cell + 1]]
         found[cell] = own @ own.T
     return found
-
-
-def probabilities(counts: Floats, prior: Prior) -> Floats:
-    """The posterior mean. A row with nothing in it is uniform."""
-    counts = counts + prior.cell(counts)
-    totals = counts.sum(axis=-1, keepdims=True)
-    table: Floats = np.divide(counts, totals, out=np.full(counts.shape, 1 / counts.shape[-1]), where=totals > 0)
-    return table
 
 
 def is_thin(sums: Floats) -> np.ndarray:
@@ -92,18 +134,9 @@ def regression(sums: Floats, unbiased: bool = False) -> Floats:
     return _line(coefficients, squares / np.maximum(count - unbiased * coefficients.shape[-1], 1))
 
 
-def draw_regression(sums: Floats, rng: np.random.Generator) -> Floats:
+def _draw_regression(sums: Floats, rng: np.random.Generator) -> Floats:
     """From the posterior under a flat prior on the coefficients and the log of the sd."""
     count, coefficients, squares, root = _least_squares(sums)
     variance = np.asarray(squares / rng.chisquare(np.maximum(count - coefficients.shape[-1], 1)))
     noise = np.einsum("...ij,...j->...i", root, rng.standard_normal(coefficients.shape))
     return _line(coefficients + np.sqrt(variance)[..., None] * noise, variance)
-
-
-def draw_probabilities(counts: Floats, prior: Prior, rng: np.random.Generator) -> Floats:
-    """From the Dirichlet posterior. Gamma draws of a small shape underflow, so they are made in logs."""
-    shapes = counts + prior.cell(counts)
-    logs = np.log(rng.standard_gamma(shapes + 1)) - rng.standard_exponential(shapes.shape) / shapes
-    weights = np.exp(np.maximum(logs - logs.max(axis=-1, keepdims=True), -100))
-    table: Floats = weights / weights.sum(axis=-1, keepdims=True)
-    return table

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrun.learning.cases import Family, Setting
-from bayesrun.learning.tables import estimates
-from bayesrun.learning.tables.estimates import Prior
+from bayesrun.learning.tables.estimates import Estimator, Prior, statistics
 from bayesrun.native.kernels import Floats
 
 _RESTARTS_WITH_HIDDEN_NODES = 9
@@ -37,7 +36,8 @@ class Fit:
         start: Sequence[Floats] = (),
     ) -> None:
         self.setting, self.families, self.prior, cases = setting, families, prior, setting.cases
-        self.statistics = [estimates.statistics(cases, family) for family in families]
+        self.statistics = [statistics(cases, family) for family in families]
+        self._estimator = estimator = Estimator(cases, families, prior)
         self.convergence: Convergence | None = None
         open_, hidden = cases.incomplete(), cases.hidden()
         if any(open_[family.members].any() for family in families):
@@ -45,45 +45,31 @@ class Fit:
             restarts = _RESTARTS_WITH_HIDDEN_NODES * unseen if restarts is None else restarts
             # Counts say nothing of a hidden node, and EM would never tell its states apart from them.
             self._run_em(start or self.statistics, unseen and not start, restarts, np.random.default_rng(seed))
-        self.tables = [
-            estimates.regression(own, prior.cases > 0)
-            if cases.is_gaussian(family)
-            else estimates.probabilities(own, prior)
-            for family, own in zip(families, self.statistics, strict=True)
-        ]
+        self.tables = estimator.split(estimator.tables(estimator.joined(self.statistics), unbiased=prior.cases > 0))
 
     def _run_em(self, start: Sequence[Floats], blind: bool, restarts: int, rng: np.random.Generator) -> None:
         from bayesrun.learning.tables.em import FINE, Em
         from bayesrun.learning.tables.expectation import Expectation
 
         em = Em(Expectation(self.setting, self.families), self.prior, self.setting.budget)
-        first = em.random(start, rng) if blind else em.smoothed(start)
-        others = (em.random(start, rng) for _ in range(restarts))
+        first = em.random(rng) if blind else em.smoothed(start)
+        others = (em.random(rng) for _ in range(restarts))
         point = em.best(chain([first], others)) if restarts else em.start(first)
         point, converged = em.climb(point, FINE)
-        self.statistics = point.statistics
+        self.statistics = self._estimator.split(point.statistics)
         self.convergence = Convergence(converged, em.steps, restarts + 1, point.log_likelihood)
 
     def draws(self, rng: np.random.Generator) -> Iterator[list[Floats]]:
         """Independent where the cases are complete. Otherwise a chain of data augmentation (Tanner and Wong, 1987)."""
-        cases = self.setting.cases
-
-        def draw(statistics: Sequence[Floats]) -> list[Floats]:
-            return [
-                estimates.draw_regression(own, rng)
-                if cases.is_gaussian(family)
-                else estimates.draw_probabilities(own, self.prior, rng)
-                for family, own in zip(self.families, statistics, strict=True)
-            ]
-
+        cases, estimator = self.setting.cases, self._estimator
+        sums = estimator.joined(self.statistics)
         while self.convergence is None:
-            yield draw(self.statistics)
+            yield estimator.split(estimator.draw(sums, rng))
         from bayesrun.learning.tables.expectation import Expectation
 
-        expectation, tables = Expectation(self.setting, self.families), draw(self.statistics)
+        expectation, tables = Expectation(self.setting, self.families), estimator.draw(sums, rng)
         copies = np.where(cases.gaps().any(axis=0), np.ceil(np.minimum(cases.weights, 1e15)), 1).astype(np.int64)
         for sweep in count():
-            completed = expectation.completed(tables, copies, rng)
-            tables = draw([estimates.statistics(completed, family) for family in self.families])
+            tables = estimator.draw(expectation.completed(tables, copies, rng)[1], rng)
             if sweep >= _WARM_UP:
-                yield tables
+                yield estimator.split(tables)
