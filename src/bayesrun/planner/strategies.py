@@ -169,7 +169,8 @@ class Strategist:
         )
 
         def weights(scope: Sequence[int]) -> Floats:
-            return network.grounding.exact.joint(scope, network.evidence, extra=network.extra, budget=budget)[1]
+            exact, evidence = network.grounding.exact, network.evidence
+            return 1.0 * (exact.joint(scope, evidence, logs=True, extra=network.extra, budget=budget)[1] > -np.inf)
 
         return Strategy(Estimate(solution.value, "elimination"), solution, grounding.numbers, weights)
 

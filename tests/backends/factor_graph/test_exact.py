@@ -17,7 +17,8 @@ from scipy.special import logsumexp
 from scipy.stats import binom
 
 from bayesrun.backends.factor_graph import scoring
-from bayesrun.backends.factor_graph.exact import Exact, TooCostly
+from bayesrun.backends.factor_graph.elimination.cost import TooCostly
+from bayesrun.backends.factor_graph.exact import Exact
 from bayesrun.backends.factor_graph.graph import Factor, FactorGraph
 from bayesrun.errors import InferenceError
 from bayesrun.limits import Budget

@@ -27,3 +27,34 @@ def test_a_row_that_names_the_state_after_the_bar_rules_out_the_others():
     scored = bayesrun.loads(f"{TAIL}; {SIGNS}").score("P(X = true | Y)", rows)
     found = np.array([column for name, column in scored.items() if name not in rows], float)
     np.testing.assert_allclose(found.T, [[np.nan, 0.8, np.nan], [0.3, 0.8, np.nan]])
+
+
+def test_a_measurement_can_outweigh_findings_of_the_same_row():
+    measured = "node G; table G | Y { a: Normal(0, sd = 1); *: Normal(100, sd = 1) }"
+    rows = {"G": [0.0], **{name: [True] for name in "STU"}}
+    assert bayesrun.loads(f"{TAIL}; {SIGNS}; {measured}").score("P(X = true)", rows)["P(X = true)"] == [
+        pytest.approx(0.3)
+    ]
+
+
+FAINT = f"{TAIL}; {SIGNS}; observe S = true, T = true, U = true"
+CANCELLED = f"{FAINT}; " + "; ".join(
+    f"node {name}: bool; table {name} | Y {{ b: 1e-200; *: 0.5 }}; observe {name} = true" for name in "ABC"
+)
+
+
+def test_findings_that_cancel_leave_the_expected_utility_as_it_was():
+    guess = "decision D: bool | X; utility Pay = if D = X then 1 + (Y = a) else 0"
+    assert bayesrun.loads(f"{CANCELLED}; {guess}").query("expected_utility()").value == pytest.approx(1.5)
+
+
+def test_a_policy_has_a_rule_for_every_possible_state_however_improbable():
+    rules = bayesrun.loads(f"{FAINT}; decision D: bool | Y; utility Pay = D = X").query("policy()").value["D"]
+    assert {rule["given"]["Y"]: rule["choose"] for rule in rules} == {"a": "false", "b": "true"}
+
+
+def test_findings_that_cancel_have_their_derivatives():
+    entries = bayesrun.loads(CANCELLED).query("sensitivity(P(X = true))").value
+    slopes = {(entry["node"], entry["state"], entry["given"].get("Y")): entry["derivative"] for entry in entries}
+    assert slopes["A", "true", "b"] == pytest.approx((0.8 - 0.3) * 0.25 / 1e-200)
+    assert slopes["X", "true", "a"] == pytest.approx(0.5)

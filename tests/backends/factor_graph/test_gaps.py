@@ -49,11 +49,12 @@ def test_counts_are_those_of_listing_every_completion(compiled, seed):
 def test_draws_follow_the_posterior_of_the_gaps():
     sizes, uses, cells, weights, tables = problem(3, variables=4, rows=1)
     gaps = Gaps(sizes, uses, cells, weights, np.arange(4), Budget())
-    drawn = gaps.draw(tables, np.array([20_000]), np.random.default_rng(0)).T
+    drawn, counts = gaps.draw(tables, np.array([20_000]), np.random.default_rng(0))
+    assert counts == pytest.approx(gaps.counts(tables)[1], abs=0.02)
     ways = list(completions(sizes, uses, cells[:, 0], tables))
     assert len(ways) > 4
     for states, _, chance in ways:
-        assert (drawn == states).all(axis=1).mean() == pytest.approx(chance / sum(way[2] for way in ways), abs=0.012)
+        assert (drawn.T == states).all(axis=1).mean() == pytest.approx(chance / sum(way[2] for way in ways), abs=0.012)
 
 
 def test_a_clique_wider_than_the_first_scratch_space_is_summed():

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesrun.backends.factor_graph.elimination.cost import Cost, TooCostly
 from bayesrun.backends.factor_graph.graph import Evidence, Factor
+from bayesrun.backends.factor_graph.potentials import added, logs_of, sliced
 from bayesrun.limits import Budget
 from bayesrun.native.kernels import Floats
 
@@ -34,15 +35,7 @@ def enumerate_joint(
     fixed = {variable: 0 for variable, size in enumerate(sizes) if size == 1} | dict(evidence)
     kept = [variable for variable in targets if variable not in fixed]
     free = kept + sorted(set(range(len(sizes))).difference(fixed, kept))
-    logs = np.zeros([sizes[variable] for variable in free])
-    for factor in factors:
-        table = np.asarray(factor.table[tuple(fixed.get(variable, slice(None)) for variable in factor.scope)])
-        table = table.transpose(
-            np.argsort([free.index(variable) for variable in factor.scope if variable not in fixed])
-        )
-        table = table.reshape([sizes[variable] if variable in factor.scope else 1 for variable in free])
-        with np.errstate(divide="ignore"):
-            logs += table if factor.logarithmic else np.log(table)
+    logs = added(sizes, (sliced(*logs_of(factor), fixed) for factor in factors), tuple(free)).values
     answer, peak = np.zeros([sizes[target] for target in targets]), float(logs.max())
     if peak == -math.inf:
         return peak, np.full_like(answer, math.nan)

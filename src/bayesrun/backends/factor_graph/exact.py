@@ -15,17 +15,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesrun.backends.factor_graph.ancestry import Ancestry, split_marginals
+from bayesrun.backends.factor_graph.ancestry import Ancestry
 from bayesrun.backends.factor_graph.elimination.cost import OUT_OF_TIME, SECONDS_PER_OPERATION, Cost, TooCostly
 from bayesrun.backends.factor_graph.elimination.packing import Packed, pack
-from bayesrun.backends.factor_graph.elimination.program import FREE, JOINT, MARGINALS, MAXIMUM, SAMPLE
+from bayesrun.backends.factor_graph.elimination.program import (
+    DERIVATIVES,
+    FREE,
+    JOINT,
+    MARGINALS,
+    MAXIMUM,
+    ROW_LENGTH,
+    SAMPLE,
+)
 from bayesrun.backends.factor_graph.elimination.workspace import NO_CASES, Workspace
 from bayesrun.backends.factor_graph.graph import Evidence, Factor, FactorGraph
+from bayesrun.backends.factor_graph.splitting import split_marginals
 from bayesrun.errors import InferenceError
 from bayesrun.limits import Budget
 from bayesrun.native.kernels import Floats, Ints, Ints32
-
-__all__ = ["Cost", "Exact", "Marginals", "Plan", "TooCostly"]
 
 _TASKS = {"joint": JOINT, "marginals": MARGINALS, "most_probable": MAXIMUM, "sample": SAMPLE}
 _DEFAULT = Budget()
@@ -85,7 +92,7 @@ class Exact:
         if whole is None or not _worth_splitting(whole, budget):
             log_z, flat, _ = _run(space, whole, offsets[-1], budget)
         else:
-            groups = split_marginals(space, targets, evidence, whole, budget)
+            groups = split_marginals(space, [*self.graph.factors, *extra], targets, evidence, whole, budget)
             if groups is None:
                 whole.require(budget)
             flat, start = np.empty(offsets[-1]), dict(zip(targets, offsets, strict=False))
@@ -101,10 +108,11 @@ class Exact:
         evidence: Evidence,
         method: str = "elimination",
         *,
+        logs: bool = False,
         extra: Sequence[Factor] = (),
         budget: Budget = _DEFAULT,
     ) -> tuple[float, Floats]:
-        """`log_z` and the posterior table, with an axis for each target.
+        """`log_z` and the posterior table, with an axis for each target, or else the `logs` of its weights.
 
         A junction tree that is rooted at a clique of the targets needs only its inward pass, which is `elimination`.
         """
@@ -113,9 +121,17 @@ class Exact:
 
             return enumerate_joint(self.graph.sizes, [*self.graph.factors, *extra], targets, evidence, budget)
         shape, space = [self.graph.sizes[target] for target in targets], self._take(extra)
-        log_z, flat, _ = _run(space, space.plan(JOINT, targets, evidence), math.prod(shape), budget)
+        log_z, flat, _ = _run(space, space.plan(JOINT, targets, evidence), math.prod(shape), budget, logs)
         self._release(space)
         return log_z, flat.reshape(shape)
+
+    def log_derivatives(self, evidence: Evidence, *, extra: Sequence[Factor], budget: Budget) -> dict[int, Floats]:
+        """Of the total by each entry of the factors that it depends on, flat and by their places."""
+        space = self._take(extra)
+        cost = space.plan(DERIVATIVES, (), evidence)
+        _, flat, _ = _run(space, cost, space.facts[ROW_LENGTH] - 1, budget, logs=True)
+        places, starts = space.stored()
+        return dict(zip(places, np.split(flat, starts[1:] - 1), strict=False))
 
     def most_probable(
         self,
@@ -148,7 +164,7 @@ class Exact:
         """Independent draws from the posterior, a row for each. Barren variables follow from their parents."""
         targets, space = self._or_all(targets), self._take(extra)
         budget.require(n * len(targets), "the draws")
-        ancestry = Ancestry(space.packed, evidence)
+        ancestry = self._ancestry(evidence, extra)
         core, barren = ancestry.core, np.array(ancestry.further(targets), dtype=np.int64)
         log_z, _, in_logs = _run(space, space.plan(SAMPLE, core, evidence), 0, budget)
         if log_z == -math.inf:
@@ -174,26 +190,28 @@ class Exact:
         evidence: Evidence,
         *,
         separately: bool = False,
+        logs: bool = False,
         extra: Sequence[Factor] = (),
         budget: Budget = _DEFAULT,
     ) -> tuple[Floats, Floats]:
         """`log_z` and the posterior for each of `rows`, whose cells are the states of `columns`, or -1 if unobserved.
 
         A row's posterior is the joint table of the targets, or `separately` their marginals laid end to end.
+        With `logs`, it is the logs of their weights.
         """
         from bayesrun.backends.factor_graph.scoring import Scoring
 
         shape = [self.graph.sizes[target] for target in targets]
         shape = [sum(shape)] if separately else shape
         budget.require(len(rows) * (1 + math.prod(shape)), "the answers for these rows")
-        answer = np.zeros((len(rows), 1 + math.prod(shape)))
+        answer = np.full((len(rows), 1 + math.prod(shape)), -math.inf if logs else 0.0)
         if len(rows):
             highest = rows.max(axis=0)
             if (highest >= [self.graph.sizes[column] for column in columns]).any():
                 raise ValueError("a cell holds a state that its variable does not have")
             filled = np.flatnonzero(highest >= 0).tolist()
             task, packed = MARGINALS if separately else JOINT, self._packed.with_factors(extra)
-            scoring = Scoring(packed, task, targets, [columns[at] for at in filled], evidence)
+            scoring = Scoring(packed, task, targets, [columns[at] for at in filled], evidence, logs)
             scoring.fill(np.ascontiguousarray(rows[:, filled], dtype=np.int32), answer, budget)
         answer[answer[:, 0] == -math.inf, 1:] = math.nan
         return answer[:, 0], answer[:, 1:].reshape(len(rows), *shape)
@@ -242,11 +260,11 @@ class Exact:
 
             return Plan(enumeration_cost(self.graph.sizes, [*self.graph.factors, *extra], targets, evidence))
         space = self._take(extra)
-        targets = Ancestry(space.packed, evidence).core if task == "sample" else targets
+        targets = self._ancestry(evidence, extra).core if task == "sample" else targets
         cost = space.plan(_TASKS[task], targets, evidence)
         if task == "marginals" and cost and _worth_splitting(cost, budget):
-            groups = split_marginals(space, targets, evidence, cost, budget) or [list(targets)]
-            plans = [_describe(space, space.plan(MARGINALS, group, evidence)) for group in groups]
+            groups = split_marginals(space, [*self.graph.factors, *extra], targets, evidence, cost, budget)
+            plans = [_describe(space, space.plan(MARGINALS, group, evidence)) for group in groups or [list(targets)]]
             costs, orders, cliques = zip(*plans, strict=True)
             plan = Plan(Cost.of_all(costs), tuple(chain(*orders)), tuple(chain(*cliques)))
         else:
@@ -257,6 +275,9 @@ class Exact:
     @cached_property
     def _packed(self) -> Packed:
         return pack(self.graph)
+
+    def _ancestry(self, evidence: Evidence, extra: Sequence[Factor]) -> Ancestry:
+        return Ancestry(self.graph.sizes, [*self.graph.factors, *extra], evidence)
 
     def _or_all(self, targets: Sequence[int] | None) -> Sequence[int]:
         return range(len(self.graph.sizes)) if targets is None else targets
@@ -284,23 +305,25 @@ def _describe(space: Workspace, cost: Cost | None) -> Plan:
     return Plan(cost, *space.cliques()) if cost and not cost.at_least else Plan(cost or Cost(0, 0, 0))
 
 
-def _run(space: Workspace, cost: Cost | None, entries: int, budget: Budget) -> tuple[float, Floats, bool]:
+def _run(
+    space: Workspace, cost: Cost | None, entries: int, budget: Budget, logs: bool = False
+) -> tuple[float, Floats, bool]:
     """Run what was just planned: the log of the total, the `entries` of the tables, and whether it took logs."""
     budget.require(entries, "the answer")
     if cost:
         cost.require(budget)
-    answer, in_logs = np.zeros(1 + entries), False
+    answer, in_logs = np.full(1 + entries, -math.inf) if logs else np.zeros(1 + entries), False
     if cost is None:
         answer[0] = -math.inf
     elif cost.operations < _WORTH_WATCHING:
-        in_logs = space.run(cost.operations, NO_CASES, answer)
+        in_logs = space.run(cost.operations, NO_CASES, answer, logs)
     else:
         from bayesrun.native.threads import run_tasks
 
-        [in_logs] = run_tasks([lambda: space.run(cost.operations, NO_CASES, answer)], budget, space.stop)
+        [in_logs] = run_tasks([lambda: space.run(cost.operations, NO_CASES, answer, logs)], budget, space.stop)
         if space.stop[0]:
             raise TooCostly(OUT_OF_TIME, cost)
     log_z = answer.item(0)
-    if log_z == -math.inf:
+    if log_z == -math.inf and not logs:
         answer[1:] = math.nan
     return log_z, answer[1:], in_logs

@@ -1,7 +1,8 @@
 """What rows of cases leave open: expected counts of table entries, and draws of the empty cells.
 
 Learning asks this of the same rows many times over, with other numbers in the tables. So one order of elimination
-serves every row, and a row eliminates only its own gaps, which mostly fall into small separate parts.
+serves every row, and a row eliminates only its own gaps, which mostly fall into small separate parts. The program
+of `elimination/` would pay for the whole junction tree in every row, or for a plan of its own.
 """
 
 from __future__ import annotations
@@ -12,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesrun.backends.factor_graph.exact import Exact
-from bayesrun.backends.factor_graph.graph import Factor, FactorGraph
+from bayesrun.backends.factor_graph.choosing import choose
+from bayesrun.backends.factor_graph.elimination.workspace import elimination_order
 from bayesrun.limits import Budget
 from bayesrun.native.kernels import Floats, Ints, Ints32, helper, kernel, part, row
 from bayesrun.native.tiering import tiering
@@ -52,50 +53,46 @@ class Gaps:
         self._origin = np.concatenate([use.starts for use in uses])
         self._row_stride = np.concatenate([np.full(len(use.scopes), use.row_stride) for use in uses])
         self._operations = 5 * len(weights) * len(lengths) + 100 * int(self._gaps.sum())
-        self._room, self._widest, self._work = 16 * int(self._gaps.max()) + 1024, 1024, list[np.ndarray]()
+        self._room, self._widest = 16 * int(self._gaps.max()) + 1024, 1024
+        self._work: _Work | None = None
 
     def counts(self, tables: Floats) -> tuple[Floats, Floats]:
         """The log probability of each row, and the weighted expected count of each entry of `tables`."""
         return self._sweep(tables, np.empty(0, np.int64), np.empty(0), np.empty(0, np.int32))
 
-    def draw(self, tables: Floats, copies: Ints, rng: np.random.Generator) -> Ints32:
-        """So many `copies` of each row with its gaps drawn given its cells, laid out as `cells` is."""
+    def draw(self, tables: Floats, copies: Ints, rng: np.random.Generator) -> tuple[Ints32, Floats]:
+        """So many `copies` of each row with its gaps drawn, laid out as `cells` is, and their weighted counts."""
         drawn = np.empty((int(copies.sum()), len(self._sizes)), np.int32)
-        self._sweep(tables, copies, rng.random(int(copies @ self._gaps)), drawn.ravel())
-        return drawn.T[self._rank]
+        _, counts = self._sweep(tables, copies, rng.random(int(copies @ self._gaps)), drawn.ravel())
+        return drawn.T[self._rank], counts
 
     def _sweep(self, tables: Floats, copies: Ints, uniforms: Floats, drawn: Ints32) -> tuple[Floats, Floats]:
-        logs = np.empty(len(self._weights))
+        logs, operations = np.empty(len(self._weights)), self._operations + 2 * len(drawn) + 5 * len(uniforms)
+        rows = _Rows(self._origin, self._row_stride, self._cells.ravel(), self._weights, logs)
         while True:
-            self._work = self._work or self._allocate(len(tables))
-            work = _Work(*self._work)
+            self._work = work = self._work or self._allocate(len(tables))
             work.values[: len(tables)], work.counts[: len(tables)] = tables, 0
-            rows = self._cells.ravel(), self._weights, logs, copies, uniforms, drawn
-            arguments = [*work, self._origin, self._row_stride, *rows, len(tables)]
-            status = tiering.run(_sweep, self._operations + 2 * len(drawn) + 5 * len(uniforms), *arguments)
+            status = tiering.run(_sweep, operations, work, rows, copies, uniforms, drawn, len(tables))
             if status == _DONE:
                 return logs, work.counts[: len(tables)].copy()
-            self._room, self._work = self._room * (4 if status == _NO_ROOM else 1), []
+            self._room, self._work = self._room * (4 if status == _NO_ROOM else 1), None
             self._widest *= 4 if status == _NO_INDEX else 1
 
-    def _allocate(self, entries: int) -> list[np.ndarray]:
+    def _allocate(self, entries: int) -> _Work:
         variables, room = len(self._sizes), self._room
         hint = "give nodes fewer parents, or raise the limit with --max-memory"
         self._budget.require(4 * room + self._widest + 2 * entries, "filling in the gaps of one row", hint=hint)
-
-        def longer(array: Ints, by: int) -> Ints:
-            return np.concatenate([array, np.zeros(by, np.int64)])
-
-        return [
+        arrays = [
             self._sizes,
-            *(longer(bounds, variables) for bounds in (self._bounds[:-1], self._bounds[1:])),
-            *(longer(array, room // 2) for array in (self._scopes, self._strides)),
+            *(np.pad(bounds, (0, variables)) for bounds in (self._bounds[:-1], self._bounds[1:])),
+            *(np.pad(array, (0, room // 2)) for array in (self._scopes, self._strides)),
             *np.zeros((2, len(self._origin) + variables), np.int64),
             *np.zeros((3, variables), np.int64),
             np.zeros(self._widest, np.int64),
             np.empty(room),
             *np.empty((2, entries + room // 2)),
         ]
+        return _Work._make(arrays)
 
 
 def strides_of(shapes: Ints) -> Ints:
@@ -107,8 +104,7 @@ def _order(sizes: Ints, uses: Sequence[Uses], open_: np.ndarray, fallback: Ints)
     if not 2 < open_.sum() <= _MOST_TO_ORDER:
         return fallback
     scopes = {tuple(sorted(set(scope[open_[scope]].tolist()))) for use in uses for scope in use.scopes}
-    factors = [Factor(scope, np.ones(sizes[list(scope)])) for scope in sorted(scopes) if scope]
-    planned = Exact(FactorGraph(sizes.tolist(), factors)).plan((), {}).order
+    planned = elimination_order(sizes.tolist(), sorted(scopes), dict.fromkeys(np.flatnonzero(open_).tolist(), 0))
     return np.array(list(dict.fromkeys([*planned, *fallback.tolist()])), np.int64)
 
 
@@ -131,36 +127,18 @@ class _Work(NamedTuple):
     counts: Floats  # of each of `values`
 
 
+class _Rows(NamedTuple):
+    origin: Ints  # of each factor's table in the first row
+    row_stride: Ints
+    cases: Ints32
+    weights: Floats
+    logs: Floats
+
+
 @kernel
-def _sweep(
-    sizes: Ints,
-    scope_start: Ints,
-    scope_end: Ints,
-    scopes: Ints,
-    strides: Ints,
-    offset: Ints,
-    following: Ints,
-    bucket: Ints,
-    clique_start: Ints,
-    step: Ints,
-    entry: Ints,
-    cliques: Floats,
-    values: Floats,
-    counts: Floats,
-    origin: Ints,
-    row_stride: Ints,
-    cases: Ints32,
-    weights: Floats,
-    logs: Floats,
-    copies: Ints,
-    uniforms: Floats,
-    drawn: Ints32,
-    entries: int,
-) -> int:
-    work = _Work(
-        sizes, scope_start, scope_end, scopes, strides, offset, following, bucket, clique_start, step, entry, cliques,
-        values, counts,
-    )  # fmt: skip
+def _sweep(work: _Work, rows: _Rows, copies: Ints, uniforms: Floats, drawn: Ints32, entries: int) -> int:
+    sizes, scope_start, scope_end, scopes, strides, offset, following, bucket = work[:8]
+    origin, row_stride, cases, weights, logs = rows
     width, factors, made, used = len(sizes), len(origin), 0, 0
     for case in range(len(weights)):
         cells, log, chance = row(cases, case, width), 0.0, 1.0
@@ -175,8 +153,8 @@ def _sweep(
             if first < width:
                 offset[factor], following[factor], bucket[first] = at, bucket[first], factor
             else:
-                counts[at] += weights[case]
-                log, chance = _times(log, chance, values[at])
+                work.counts[at] += weights[case]
+                log, chance = _times(log, chance, work.values[at])
         status, log, chance = _inward(work, cells, factors, entries, log, chance)
         if status != _DONE:
             return status
@@ -185,7 +163,7 @@ def _sweep(
             _outward(work, factors, weights[case])
             continue
         for _ in range(copies[case]):
-            used = _draw(work, factors, cells, uniforms, used, row(drawn, made, width))
+            used += _draw(work, factors, cells, weights[case] / copies[case], uniforms[used:], row(drawn, made, width))
             made += 1
     return _DONE
 
@@ -295,18 +273,27 @@ def _outward(work: _Work, factors: int, weight: float) -> None:
 
 
 @helper
-def _draw(work: _Work, factors: int, cells: Ints32, uniforms: Floats, used: int, drawn: Ints32) -> int:
-    """Returns how many of `uniforms` are used up."""
+def _draw(work: _Work, factors: int, cells: Ints32, weight: float, uniforms: Floats, drawn: Ints32) -> int:
+    """Fill in a row and count the entries that it then uses. Returns how many of `uniforms` are used up."""
+    used = 0
     for variable in range(len(cells) - 1, -1, -1):
-        drawn[variable] = max(cells[variable], 0)
-        if work.bucket[variable] >= 0:
-            given, states, left = 0, work.sizes[variable], uniforms[used]
-            for axis in range(work.scope_start[factors + variable], work.scope_end[factors + variable]):
-                given += drawn[work.scopes[axis]] * work.strides[axis]
-            for state in range(states):
-                chance = work.cliques[work.clique_start[variable] + given * states + state]
-                if left >= 0 and chance > 0:
-                    drawn[variable] = state
-                left -= chance
+        drawn[variable], item = max(cells[variable], 0), work.bucket[variable]
+        if item >= 0:
+            states = work.sizes[variable]
+            start = work.clique_start[variable] + states * _place(work, factors + variable, cells, drawn)
+            drawn[variable] = choose(part(work.cliques, start, start + states), uniforms[used])
             used += 1
+        while item >= 0:
+            if item < factors:
+                work.counts[work.offset[item] + _place(work, item, cells, drawn)] += weight
+            item = work.following[item]
     return used
+
+
+@helper
+def _place(work: _Work, item: int, cells: Ints32, drawn: Ints32) -> int:
+    """How far the drawn gaps move along an item's table."""
+    place = 0
+    for axis in range(work.scope_start[item], work.scope_end[item]):
+        place += drawn[work.scopes[axis]] * work.strides[axis] * (cells[work.scopes[axis]] < 0)
+    return place

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,18 +16,21 @@ from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import rebuild, substitute, transform
 from bayesrun.backends.factor_graph.exact import Exact
 from bayesrun.backends.factor_graph.graph import Factor, FactorGraph
+from bayesrun.backends.factor_graph.potentials import Table
 from bayesrun.errors import Declined, ModelError, Span
 from bayesrun.limits import current_budget
 from bayesrun.model.inputs import NoisyMax
 from bayesrun.model.laws import Law, Potential
 from bayesrun.model.networks import Column, TableFactor, TableLaw
-from bayesrun.model.variables import Element, RandomVariable
+from bayesrun.model.variables import Element, RandomVariable, name_of
 
 # A table that would grow past the first is split at a helper variable; one past the second is declined.
 _COMFORTABLE, _LARGEST = 1 << 10, 1 << 25
+# Small tables of expressions that needed no helper variable, which are the same in any grounding.
+_tabulated: WeakKeyDictionary[Expr, tuple[list[Element], Floats]] = WeakKeyDictionary()
 
 
-class Table(NamedTuple):
+class _Tables(NamedTuple):
     """`values[r]` has an axis for each of the variables `scopes[r]`. If all rows share it, there is only one."""
 
     scopes: list[tuple[int, ...]]
@@ -42,6 +46,9 @@ class Table(NamedTuple):
                 grid = np.indices([values.shape[scope.index(number)] for number in distinct], sparse=True)
                 scope, values = distinct, values[tuple(grid[distinct.index(number)] for number in scope)]
             yield scope, values
+
+    def factors(self, conditional: bool = False, logarithmic: bool = False) -> list[Factor]:
+        return [Factor(*row, conditional, logarithmic) for row in self.rows()]
 
 
 class Grounding:
@@ -68,11 +75,7 @@ class Grounding:
         return other
 
     def name(self, number: int) -> str:
-        return (
-            self.elements[number][0].element_name(self.elements[number][1])
-            if number < len(self.elements)
-            else f"_{number}"
-        )
+        return name_of(self.elements[number]) if number < len(self.elements) else f"_{number}"
 
     def _scopes(self, columns: Sequence[Column]) -> list[tuple[int, ...]]:
         numbers = self.numbers
@@ -87,7 +90,7 @@ class Grounding:
             elif len(scopes) == 1 and len(set(scopes[0])) == len(scopes[0]):
                 self.factors.append(Factor(scopes[0], law.table, True))
             else:
-                self.factors += [Factor(*row, True) for row in Table(scopes, law.table[None]).rows()]
+                self.factors += _Tables(scopes, law.table[None]).factors(conditional=True)
         elif law.summary is not None:
             self.add_potential(Potential(Axis(1), law.log_density(), law.span))
         elif law.variable and law.value.dims:
@@ -102,24 +105,24 @@ class Grounding:
                 sums = chances.sum(axis=-1, keepdims=True)
                 if not np.allclose(sums, 1, atol=0.005, rtol=0):
                     raise _out_of_range(law.span)
-                self.factors += [Factor(*row, True) for row in Table(table.scopes, chances / sums).rows()]
+                self.factors += _Tables(table.scopes, chances / sums).factors(conditional=True)
 
     def add_potential(self, potential: Potential) -> None:
         for scopes, values in self.tabulate(potential.term, potential.plate):
             values = _sound(values, potential.span)
             if len(set(scopes)) == 1:
                 scopes, values = scopes[:1], values.sum(axis=0, keepdims=True) * (len(scopes) // len(values))
-            self.factors += [Factor(*row, logarithmic=True) for row in Table(scopes, values).rows()]
+            self.factors += _Tables(scopes, values).factors(logarithmic=True)
 
     def add_factor(self, factor: TableFactor) -> None:
-        self.factors += [Factor(*row) for row in Table(self._scopes(factor.columns), factor.table[None]).rows()]
+        self.factors += _Tables(self._scopes(factor.columns), factor.table[None]).factors()
 
     def add_function(self, scope: tuple[int, ...], values: Floats) -> tuple[int, Floats]:
         """A helper variable for a table's value, and the values that its states stand for."""
-        (number,), distinct = self._add_functions(Table([scope], values[None]))
+        (number,), distinct = self._add_functions(_Tables([scope], values[None]))
         return number, distinct
 
-    def _add_functions(self, table: Table) -> tuple[list[int], Floats]:
+    def _add_functions(self, table: _Tables) -> tuple[list[int], Floats]:
         distinct, codes = np.unique(table.values, return_inverse=True)
         _fits(table.values.size * len(distinct))
         self._function_entries += table.values.size * len(distinct)
@@ -127,7 +130,7 @@ class Grounding:
         certain = (codes.reshape(table.values.shape)[..., None] == np.arange(len(distinct))).astype(np.float64)
         numbers = [self._helper(len(distinct)) for _ in table.scopes]
         scopes = [(*scope, number) for scope, number in zip(table.scopes, numbers, strict=True)]
-        self.factors += [Factor(*row, True) for row in Table(scopes, certain).rows()]
+        self.factors += _Tables(scopes, certain).factors(conditional=True)
         return numbers, distinct
 
     def _helper(self, size: int) -> int:
@@ -144,12 +147,12 @@ class Grounding:
         for parent, effect in zip(parents, noisy.effects, strict=True):
             if len(given) > 1 and table.size * len(effect) > self.comfortable / 4:
                 so_far = self._helper(count)
-                self.factors += [Factor(*row, True) for row in Table([(*given, so_far)], table[None]).rows()]
+                self.factors += _Tables([(*given, so_far)], table[None]).factors(conditional=True)
                 given, table = [so_far], np.eye(count)
             given.append(parent)
             _fits(table.size * len(effect))
             table = np.einsum("...a,pac->...pc", table, np.einsum("pb,abc->pac", effect, earliest))
-        self.factors += [Factor(*row, True) for row in Table([(*given, child)], table[None]).rows()]
+        self.factors += _Tables([(*given, child)], table[None]).factors(conditional=True)
 
     def _add_noisy_or(self, law: Law) -> bool:
         """As a noisy-max whose earlier state is true."""
@@ -184,13 +187,17 @@ class Grounding:
             )
         return True
 
-    def table_of(self, expr: Expr) -> tuple[tuple[int, ...], Floats]:
+    def table_of(self, expr: Expr) -> Table:
         """An expression with no axes as a table over some variables, which may be new helpers."""
-        (table,) = self.tabulate(expr, Axis(1))
-        (row,) = table.rows()
-        return row
+        if (known := _tabulated.get(expr)) and all(map(self.numbers.__contains__, known[0])):
+            return Table(tuple(map(self.numbers.__getitem__, known[0])), known[1])
+        (tables,) = self.tabulate(expr, Axis(1))
+        ((scope, values),) = tables.rows()
+        if max(scope, default=0) < len(self.elements) and values.size <= _COMFORTABLE:
+            _tabulated[expr] = [self.elements[number] for number in scope], values
+        return Table(scope, values)
 
-    def tabulate(self, expr: Expr, plate: Axis, child: Expr | None = None) -> list[Table]:
+    def tabulate(self, expr: Expr, plate: Axis, child: Expr | None = None) -> list[_Tables]:
         """Each read becomes a constant along an axis of its own, and constant folding does the rest.
 
         The `child`, a read of one element for each row, gets the last axis.
@@ -215,7 +222,7 @@ class _Folding:
         self._reads: dict[tuple[int, ...], Constant] = {}
         self._child = () if child is None else self._read(child).axes
 
-    def table(self, expr: Expr) -> Table:
+    def table(self, expr: Expr) -> _Tables:
         return self._table(transform(expr, self._leaf, self._combine), self._child)
 
     def _leaf(self, node: Expr) -> Expr | None:
@@ -230,11 +237,8 @@ class _Folding:
         found = [self.grounding.numbers.get((variable, position)) for position in positions]
         if None in found:
             raise Declined(f"an index into `{variable.name}` can reach elements that are not random")
-        numbers = tuple(number or 0 for number in found)
-        if numbers not in self._reads:
-            self._reads[numbers] = self._slot(
-                list(numbers), variable.lowest + np.arange(len(variable.outcomes), dtype=np.float64)
-            )
+        if (numbers := tuple(number or 0 for number in found)) not in self._reads:
+            self._reads[numbers] = self._slot(list(numbers), variable.lowest + np.arange(float(len(variable.outcomes))))
         return self._reads[numbers]
 
     def _slot(self, numbers: list[int], values: Floats) -> Constant:
@@ -260,14 +264,14 @@ class _Folding:
             return part
         return self._slot(*self.grounding._add_functions(self._table(part, ())))
 
-    def _table(self, folded: Expr, last: tuple[Axis, ...]) -> Table:
+    def _table(self, folded: Expr, last: tuple[Axis, ...]) -> _Tables:
         assert isinstance(folded, Constant)
         slots = (*(axis for axis in folded.axes if axis in self.slots and axis not in last), *last)
         values = align(folded.values, folded.axes, (self.plate, *slots))
         scopes: list[tuple[int, ...]] = (
             list(zip(*(self.slots[axis] for axis in slots), strict=True)) if slots else [()] * self.plate.size
         )
-        return Table(scopes, np.broadcast_to(values, (len(values), *shape_of(slots))))
+        return _Tables(scopes, np.broadcast_to(values, (len(values), *shape_of(slots))))
 
 
 def _fits(entries: int) -> None:

@@ -5,19 +5,29 @@ Variables go in the reverse of the order in which they become known: chance is a
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from bayesrun.backends.factor_graph.ancestry import Ancestry
 from bayesrun.backends.factor_graph.graph import Evidence, Factor
-from bayesrun.backends.factor_graph.potentials import Table, ancestral, combined, contracted, sliced, union, weights_of
+from bayesrun.backends.factor_graph.potentials import (
+    Table,
+    combined,
+    contracted,
+    extent,
+    logs_of,
+    sliced,
+    summed_out,
+    union,
+)
 from bayesrun.errors import Impossible, LimitError
 from bayesrun.limits import Budget
 
 _UNNORMALISED = -1
 _COPIES = 4  # of its largest table that one step may hold
+_WORTH_ORDERING = 1 << 14  # joint states
 
 
 class Stage(NamedTuple):
@@ -38,7 +48,7 @@ class Solution(NamedTuple):
 
 
 class _Chance(NamedTuple):
-    """A distribution of `heads` given the rest of its scope. Once they are all summed out, it is 1."""
+    """The logs of a distribution of `heads` given the rest of its scope. Once they are all summed out, it is 1."""
 
     table: Table
     heads: frozenset[int]
@@ -55,110 +65,80 @@ def solve(
     """The factors of the decisions are ignored. No evidence may depend on a decision that is not itself fixed."""
     decisions = {stage.decision for stage in stages}
     factors = [factor for factor in factors if not (factor.conditional and factor.scope[-1] in decisions)]
-    wanted = [*evidence, *(v for scope, _ in utilities for v in scope), *(v for stage in stages for v in stage.known)]
+    ancestry, told = Ancestry(sizes, factors, evidence), [variable for stage in stages for variable in stage.known]
+    wanted = [*ancestry.core, *ancestry.further([*(variable for scope, _ in utilities for variable in scope), *told])]
     chances = [
-        _Chance(weights_of(factor, evidence), frozenset(factor.scope[-1:] if factor.conditional else [_UNNORMALISED]))
-        for factor in map(factors.__getitem__, ancestral(factors, wanted))
+        _Chance(sliced(*logs_of(own), evidence), frozenset(own.scope[-1:] if own.conditional else [_UNNORMALISED]))
+        for own in [*ancestry.potentials, *ancestry.factors(wanted)]
     ]
-    state = _Elimination(sizes, chances, [sliced(*utility, evidence) for utility in utilities], budget)
-    first_known: dict[int, int] = {}
-    for at, stage in enumerate(stages):
-        for variable in stage.known:
-            first_known.setdefault(variable, at)
-    groups: list[list[int]] = [[] for _ in range(len(stages) + 1)]
-    for variable in state.links.keys() - decisions:
-        groups[first_known.get(variable, len(stages))].append(variable)
-    options = {}
-    for at in range(len(stages), -1, -1):
-        if at < len(stages) and stages[at].decision not in evidence:
-            options[stages[at].decision] = state.maximise(stages[at].decision)
-        for variable in state.cheapest_first(groups[at]):
+    state, options = _Elimination(sizes, chances, [sliced(*utility, evidence) for utility in utilities], budget), {}
+    for variable in state.order(stages, wanted[::-1], evidence):
+        if variable not in decisions:
             state.average(variable)
+        else:
+            options[variable] = state.maximise(variable)
     return Solution(float(sum(table.values for table in state.utilities)), options)
 
 
 class _Elimination:
-    """The product of the `chances` weighs the sum of the `utilities`. `links` joins variables that share a table."""
+    """The product of the `chances` weighs the sum of the `utilities`."""
 
     def __init__(self, sizes: Sequence[int], chances: list[_Chance], utilities: list[Table], budget: Budget) -> None:
         self.sizes, self.chances, self.utilities, self.budget = sizes, chances, utilities, budget
-        self.links: dict[int, set[int]] = {}
-        for table in (*(chance.table for chance in chances), *utilities):
-            self._link(table.scope)
 
-    def _link(self, scope: Collection[int]) -> None:
-        for variable in scope:
-            self.links.setdefault(variable, set()).update(scope)
+    def order(self, stages: Sequence[Stage], variables: Sequence[int], evidence: Evidence) -> list[int]:
+        """First what is never known, then the last decision, then what became known just before it, and so on."""
+        turns = dict.fromkeys(variables, 0)
+        for at, stage in enumerate(reversed(stages)):
+            turns.update(dict.fromkeys(stage.known, 2 * at + 2))
+        turns.update((stage.decision, 2 * at + 1) for at, stage in enumerate(reversed(stages)))
+        turns = {variable: turn for variable, turn in turns.items() if variable not in evidence}
+        if extent(self.sizes, turns) < _WORTH_ORDERING:
+            return sorted(turns, key=turns.__getitem__)
+        from bayesrun.backends.factor_graph.elimination.workspace import elimination_order
 
-    def cheapest_first(self, group: Iterable[int]) -> Iterator[int]:
-        """Greedy: the fewest new links, then the smallest table. The caller eliminates each before taking the next."""
-
-        def cost(variable: int) -> tuple[int, int]:
-            clique = self.links[variable]
-            return sum([len(clique - self.links[other]) for other in clique]), self._entries(clique)
-
-        costs = {variable: cost(variable) for variable in sorted(group)}
-        while costs:
-            best = min(costs, key=costs.__getitem__)
-            del costs[best]
-            touched = self.links[best] & costs.keys()
-            yield best
-            costs.update((variable, cost(variable)) for variable in touched)
-
-    def _entries(self, scope: Iterable[int]) -> int:
-        return math.prod(map(self.sizes.__getitem__, scope))
+        scopes = [table.scope for table in (*(chance.table for chance in self.chances), *self.utilities)]
+        return list(elimination_order(self.sizes, scopes, turns))
 
     def _take(self, variable: int) -> tuple[list[_Chance], list[Table]]:
         if self.budget.expired:
             raise LimitError("the time limit ran out before the best policy was found", hint="raise --max-time")
-        for other in self.links.pop(variable, set()) - {variable}:
-            self.links[other].remove(variable)
         chances = [chance for chance in self.chances if variable in chance.table.scope]
         utilities = [table for table in self.utilities if variable in table.scope]
         self.chances = [chance for chance in self.chances if variable not in chance.table.scope]
         self.utilities = [table for table in self.utilities if variable not in table.scope]
         hint = "each decision remembers all that earlier ones knew, so let them know less, or use fewer states"
         scope = union([*(chance.table for chance in chances), *utilities])
-        self.budget.require(_COPIES * self._entries(scope), "finding the best policy", hint=hint)
+        self.budget.require(_COPIES * extent(self.sizes, scope), "finding the best policy", hint=hint)
         return chances, utilities
 
     def _keep(self, message: Table, heads: frozenset[int]) -> None:
-        if not (largest := message.values.max()) > 0:
+        if (top := message.values.max()) == -np.inf:
             raise Impossible([])
-        self.chances.append(_Chance(Table(message.scope, message.values / largest), heads))
-        self._link(message.scope)
-
-    def _add(self, utility: Table) -> None:
-        self.utilities.append(utility)
-        self._link(utility.scope)
+        self.chances.append(_Chance(Table(message.scope, message.values - top), heads))
 
     def average(self, variable: int) -> None:
         chances, utilities = self._take(variable)
         heads = frozenset[int]().union(*(chance.heads for chance in chances)) - {variable}
         if not (heads or utilities):
             return
-        joint = combined(np.multiply, [chance.table for chance in chances])
-        axis = joint.scope.index(variable)
-        sums = joint.values.sum(axis, keepdims=True)
+        given, message = summed_out(self.sizes, [chance.table for chance in chances], variable)
         if heads:
-            self._keep(Table(joint.scope[:axis] + joint.scope[axis + 1 :], sums.squeeze(axis)), heads)
-        if not utilities:
-            return
-        joint = Table(joint.scope, joint.values / np.where(sums > 0, sums, 1))
+            self._keep(message, heads)
         alike: dict[frozenset[int], list[Table]] = {}
         for table in utilities:
-            alike.setdefault(frozenset((*table.scope, *joint.scope)), []).append(table)
+            alike.setdefault(frozenset((*table.scope, *given.scope)), []).append(table)
         for scope, tables in alike.items():
-            self._add(contracted(joint, combined(np.add, tables), scope - {variable}))
+            self.utilities.append(contracted(given, combined(np.add, tables), scope - {variable}))
 
     def maximise(self, decision: int) -> Table:
         chances, utilities = self._take(decision)
         if chances:  # What was known before a decision cannot depend on it, so any of its states will do.
-            scope, values = combined(np.multiply, [chance.table for chance in chances])
+            scope, values = combined(np.add, [chance.table for chance in chances])
             rest = Table(tuple(other for other in scope if other != decision), values.max(scope.index(decision)))
             self._keep(rest, frozenset[int]().union(*(chance.heads for chance in chances)))
         options = combined(np.add, utilities or [Table((decision,), np.zeros(self.sizes[decision]))])
         rest_scope = tuple(other for other in options.scope if other != decision)
         settled = [table for table in self.utilities if set(table.scope).issubset(rest_scope)]
-        self._add(Table(rest_scope, options.values.max(options.scope.index(decision))))
+        self.utilities.append(Table(rest_scope, options.values.max(options.scope.index(decision))))
         return combined(np.add, [options, *settled])

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
 from bayesrun.algebra.graph import Expr, Variable
 from bayesrun.algebra.operations import Floats
-from bayesrun.backends.factor_graph.exact import Exact, TooCostly
+from bayesrun.backends.factor_graph.elimination.cost import TooCostly
+from bayesrun.backends.factor_graph.exact import Exact
 from bayesrun.backends.factor_graph.graph import Evidence, Factor
 from bayesrun.backends.factor_graph.grounding import Grounding
+from bayesrun.backends.factor_graph.potentials import Table, extent
 from bayesrun.backends.trace import Trace
 from bayesrun.errors import Declined, Impossible, InferenceError
 from bayesrun.limits import current_budget
@@ -71,14 +72,13 @@ class NetworkPosterior(Posterior):
             Factor((number,), (np.arange(grounding.sizes[number]) == state).astype(np.float64), True)
         )
 
-    def tabulate(self, exprs: Sequence[Expr]) -> tuple[Grounding, list[tuple[tuple[int, ...], Floats]]]:
+    def tabulate(self, exprs: Sequence[Expr]) -> tuple[Grounding, list[Table]]:
         """Each expression as a table, in a grounding that has any helper variables that they need."""
-        grounding = self.grounding
-        tables: list[tuple[tuple[int, ...], Floats]] = []
+        grounding, tables = self.grounding, []
         for expr in exprs:
             element = plain_element(expr)
             if element and element[0].states:
-                tables.append(((grounding.numbers[element],), np.arange(float(len(element[0].states)))))
+                tables.append(Table((grounding.numbers[element],), np.arange(float(len(element[0].states)))))
             else:
                 grounding = grounding.extended() if grounding is self.grounding else grounding
                 tables.append(grounding.table_of(expr))
@@ -149,11 +149,10 @@ class NetworkPosterior(Posterior):
         """The variables that indices depend on, and the cell of the answer that each of their joint states falls in."""
         grounding, tables = self.tabulate(indices)
         targets = list(dict.fromkeys(number for scope, _ in tables for number in scope))
-        self.settings.budget.require(math.prod(grounding.sizes[number] for number in targets) * 3, "this table")
+        self.settings.budget.require(3 * extent(grounding.sizes, targets), "this table")
         cells = np.zeros([grounding.sizes[number] for number in targets])
-        for (scope, values), size in zip(tables, sizes, strict=True):
-            spread = values.transpose(sorted(range(len(scope)), key=lambda at: targets.index(scope[at])))
-            cells = cells * size + spread[tuple(slice(None) if number in scope else None for number in targets)]
+        for table, size in zip(tables, sizes, strict=True):
+            cells = cells * size + table.over(targets)
         return grounding, targets, cells
 
     def table(self, indices: Sequence[Expr], sizes: Sequence[int]) -> Estimate:
@@ -253,9 +252,8 @@ class NetworkPosterior(Posterior):
             error.hint = "name fewer variables in `map(...)`, or raise the limits with --max-memory and --max-time"
             raise
         log_z, _, method = self._joint(grounding, ())
-        return [states[target] for target in targets] if everything else states, Estimate(
-            min(log_weight - log_z, 0.0), method
-        )
+        chosen = [states[target] for target in targets] if everything else states
+        return chosen, Estimate(min(log_weight - log_z, 0.0), method)
 
     def draw_states(self, elements: Sequence[Element], count: int, rng: np.random.Generator) -> tuple[np.ndarray, str]:
         """A row for each draw, of positions among the elements' outcomes."""
@@ -285,7 +283,12 @@ class NetworkPosterior(Posterior):
         return values, method
 
     def scorer(
-        self, indices: Sequence[Expr], sizes: Sequence[int], columns: Sequence[Element], separately: bool
+        self,
+        indices: Sequence[Expr],
+        sizes: Sequence[int],
+        columns: Sequence[Element],
+        separately: bool,
+        logs: bool = False,
     ) -> Callable[[np.ndarray], Floats]:
         if separately:
             grounding, cells = self.grounding, None
@@ -293,20 +296,17 @@ class NetworkPosterior(Posterior):
         else:
             grounding, targets, cells = self._cells(indices, sizes)
         numbers = [grounding.numbers[column] for column in columns]
-        self._joint(grounding, ())
-        return Scorer(grounding.exact, self.evidence, self.extra, targets, numbers, cells, tuple(sizes)).tables
-
-    def evidence_scorer(self, columns: Sequence[Element]) -> Callable[[np.ndarray], Floats]:
-        """Gives the log probability of each row of states, as one column, given the evidence so far."""
-        numbers, grounding = [self.grounding.numbers[column] for column in columns], self.grounding
-        scorer = Scorer(grounding.exact, self.evidence, self.extra, [], numbers, np.zeros(()), ())
-        return partial(scorer.log_chances, self._joint(grounding, ())[0])
+        log_z, _, _ = self._joint(grounding, ())
+        shape, before = tuple(sizes), log_z if logs else None
+        return Scorer(grounding.exact, self.evidence, self.extra, targets, numbers, cells, shape, before).tables
 
 
 class Scorer(NamedTuple):
     """From rows of states of `columns` (-1 if unobserved) to their tables, NaN for an impossible row.
 
     It can be sent to another process. With no `cells`, a row's tables are the marginals of the targets, end to end.
+    Given the `log_z` of the evidence, they are the log probabilities of the row together with each cell, which keep
+    their digits however small they are.
     """
 
     exact: Exact
@@ -316,16 +316,10 @@ class Scorer(NamedTuple):
     columns: Sequence[int]
     cells: np.ndarray | None
     sizes: tuple[int, ...]
+    log_z: float | None
 
     def tables(self, rows: np.ndarray) -> Floats:
-        return self._scored(rows)[1]
-
-    def log_chances(self, before: float, rows: np.ndarray) -> Floats:
-        log_z, tables = self._scored(rows)
-        return np.where(np.isnan(tables), np.nan, log_z - before)[:, None]
-
-    def _scored(self, rows: np.ndarray) -> tuple[Floats, Floats]:
-        cells, evidence = self.cells, self.evidence
+        cells, evidence, logs = self.cells, self.evidence, self.log_z is not None
         free = [at for at, number in enumerate(self.columns) if number not in evidence]
         log_z, tables = self.exact.score(
             self.targets,
@@ -333,15 +327,19 @@ class Scorer(NamedTuple):
             rows if len(free) == len(self.columns) else rows[:, free],
             evidence,
             separately=cells is None,
+            logs=logs,
             extra=self.extra,
             budget=current_budget(),
         )
-        tables = tables if cells is None else _collect(tables.reshape(len(rows), cells.size), cells, self.sizes)
+        if cells is not None:
+            tables = _collect(
+                tables.reshape(len(rows), cells.size), cells, self.sizes, np.logaddexp if logs else np.add
+            )
         tables[log_z == -math.inf] = math.nan
         for at, number in enumerate(self.columns):
             if number in evidence:
                 tables[(rows[:, at] >= 0) & (rows[:, at] != evidence[number])] = math.nan
-        return log_z, tables
+        return tables - self.log_z if self.log_z else tables
 
 
 def _undefined() -> Exception:
@@ -350,14 +348,14 @@ def _undefined() -> Exception:
     )
 
 
-def _collect(tables: Floats, cells: np.ndarray, shape: tuple[int, ...]) -> Floats:
+def _collect(tables: Floats, cells: np.ndarray, shape: tuple[int, ...], add: np.ufunc = np.add) -> Floats:
     """Add each row's entries into the cells that they fall in."""
     flat, size = cells.ravel(), math.prod(shape)
     if flat.size == size and (flat == np.arange(size)).all():
         return tables.reshape(len(tables), *shape)
     defined = (flat >= 0) & (flat < size)
-    if (tables[:, ~defined] > 0).any():
+    if (tables[:, ~defined] > add.identity).any():
         raise _undefined()
-    result = np.zeros((size, len(tables)))
-    np.add.at(result, flat[defined].astype(np.intp), tables.T[defined])
+    result = np.full((size, len(tables)), add.identity, np.float64)
+    add.at(result, flat[defined].astype(np.intp), tables.T[defined])
     return result.T.reshape(len(tables), *shape)

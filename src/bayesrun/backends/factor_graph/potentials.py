@@ -1,42 +1,48 @@
-"""Tables of any sign, with their axes in the order of their variables' numbers so that they broadcast together."""
+"""Tables over variables, and arithmetic on them in NumPy."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesrun.algebra.operations import Floats
 from bayesrun.backends.factor_graph.graph import Evidence, Factor
+from bayesrun.native.kernels import Floats
 
 
 class Table(NamedTuple):
+    """Numbers of any sign, such as utilities or the logs of a factor, with an axis for each variable in `scope`."""
+
     scope: tuple[int, ...]
     values: Floats
 
     def over(self, scope: Sequence[int]) -> Floats:
         """A view that broadcasts against a table over a wider scope."""
         own = self.scope
-        if len(own) == len(scope):
+        if own == scope:
             return self.values
-        sizes = iter(self.values.shape)
-        return self.values.reshape([next(sizes) if variable in own else 1 for variable in scope])
+        arranged = self.values.transpose([own.index(variable) for variable in scope if variable in own])
+        return arranged[tuple([slice(None) if variable in own else None for variable in scope])]
+
+
+def extent(sizes: Sequence[int], scope: Iterable[int]) -> int:
+    return math.prod(map(sizes.__getitem__, scope))
 
 
 def sliced(scope: Sequence[int], values: Floats, evidence: Evidence) -> Table:
     """The part of a table that agrees with the evidence."""
-    kept = [variable for variable in scope if variable not in evidence]
+    kept = tuple([variable for variable in scope if variable not in evidence])
     if len(kept) < len(scope):
         values = values[(*(evidence.get(variable, slice(None)) for variable in scope), ...)]
-    ordered = sorted(kept)
-    return Table(tuple(ordered), values if ordered == kept else values.transpose(list(map(kept.index, ordered))))
+    return Table(kept, values)
 
 
-def weights_of(factor: Factor, evidence: Evidence) -> Table:
-    """A factor under the evidence, up to a constant."""
-    table = sliced(factor.scope, factor.table, evidence)
-    return Table(table.scope, np.exp(table.values - table.values.max())) if factor.logarithmic else table
+@np.errstate(divide="ignore")
+def logs_of(factor: Factor) -> Table:
+    return Table(factor.scope, factor.table if factor.logarithmic else np.log(factor.table))
 
 
 def union(tables: Iterable[Table]) -> tuple[int, ...]:
@@ -44,14 +50,17 @@ def union(tables: Iterable[Table]) -> tuple[int, ...]:
 
 
 def combined(operation: np.ufunc, tables: Sequence[Table]) -> Table:
-    """The sum or the product of one table or more."""
-    if len(tables) == 1:
-        return tables[0]
+    """The sum or the product of one table or more, with its variables in the order of their numbers."""
     scope = union(tables)
-    first, *others = (table.over(scope) for table in tables)
-    for other in others:
-        first = operation(first, other)
-    return Table(scope, first)
+    return Table(scope, reduce(operation, [table.over(scope) for table in tables]))
+
+
+def added(sizes: Sequence[int], tables: Iterable[Table], scope: tuple[int, ...]) -> Table:
+    """The sum of any number of tables, as a new one over `scope`."""
+    values = np.zeros([sizes[variable] for variable in scope])
+    for table in tables:
+        values += table.over(scope)
+    return Table(scope, values)
 
 
 def contracted(left: Table, right: Table, kept: Collection[int]) -> Table:
@@ -63,11 +72,17 @@ def contracted(left: Table, right: Table, kept: Collection[int]) -> Table:
     return Table(scope, np.einsum(*operands))
 
 
-def ancestral(factors: Sequence[Factor], wanted: Iterable[int]) -> list[int]:
-    """The places of the factors that some variables' joint distribution depends on. The others sum to 1."""
-    owners = {factor.scope[-1]: at for at, factor in enumerate(factors) if factor.conditional}
-    chosen = [at for at, factor in enumerate(factors) if not factor.conditional]
-    chosen += [owners.pop(variable) for variable in wanted if variable in owners]
-    for at in chosen:
-        chosen += [owners.pop(variable) for variable in factors[at].scope if variable in owners]
-    return chosen
+def normalised(logs: Floats) -> tuple[Floats, Floats]:
+    """Probabilities along the first axis, and the logs of the totals. They are 0 and -inf where all is zero."""
+    top = logs.max(axis=0)
+    weights = np.exp(logs - np.maximum(top, -1e300))
+    total = np.maximum(weights.sum(axis=0), 1.0)
+    weights /= total
+    return weights, np.log(total) + top
+
+
+def summed_out(sizes: Sequence[int], logs: Sequence[Table], variable: int) -> tuple[Table, Table]:
+    """One step of elimination: the variable's distribution given the others, and the logs that it leaves on them."""
+    others = tuple([other for other in union(logs) if other != variable])
+    chances, totals = normalised(added(sizes, logs, (variable, *others)).values)
+    return Table((variable, *others), chances), Table(others, totals)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,14 +28,16 @@ _SECONDS_PER_CALL = 2e-5  # the least that a row takes by itself
 _SECONDS_PER_PIECE = 0.002
 
 
-class Scoring:
-    def __init__(
-        self, packed: Packed, task: int, targets: Sequence[int], columns: Sequence[int], evidence: Evidence
-    ) -> None:
-        self.packed, self.task, self.targets, self.columns, self.evidence = packed, task, targets, columns, evidence
+class Scoring(NamedTuple):
+    packed: Packed
+    task: int
+    targets: Sequence[int]
+    columns: Sequence[int]
+    evidence: Evidence
+    logs: bool
 
     def fill(self, rows: Ints32, answer: Floats, budget: Budget) -> None:
-        """Write the log of the total and then the normalised tables to each row of `answer`, which starts as zeros."""
+        """Write the log of the total and then the tables to each row of `answer`, as `execute` does."""
         lanes = min(_LANES, len(rows)) if self.columns else 1
         shared, runs = Workspace(self.packed.with_columns(self.columns, lanes)), math.ceil(len(rows) / lanes)
         plan = partial(shared.plan, self.task, self.targets, self.evidence, runs)
@@ -57,7 +60,7 @@ class Scoring:
         operations = cost.operations
 
         def side_by_side(space: Workspace, piece: slice) -> None:
-            space.run(operations * runs, rows[piece].ravel(), answer[piece].ravel())
+            space.run(operations * runs, rows[piece].ravel(), answer[piece].ravel(), self.logs)
 
         size = lanes * math.ceil(_SECONDS_PER_PIECE / (operations * SECONDS_PER_OPERATION + 1e-6))
         _share_out(side_by_side, len(rows), size, shared, shared.fork, cost, budget)
@@ -72,7 +75,7 @@ class Scoring:
             for at in distinct[piece].tolist():
                 if own := self._plan_row(space, rows[at]):
                     own.require(budget)
-                    space.run(own.operations, NO_CASES, answer[at])
+                    space.run(own.operations, NO_CASES, answer[at], self.logs)
                 else:
                     answer[at, 0] = -math.inf
 

@@ -199,7 +199,7 @@ class GaussianPosterior(Rebindable):
         whole = stack([*(Array(take(*column)) for column in compress(columns, continuous)), Array(x)])
         if not self._is_normal(whole.expr) or any(self._normals & index.sources for index in indices):
             raise Declined("the question is neither discrete nor linear")
-        cases, discrete = self._switched.cases([x]), (None, None)
+        cases, discrete = self._switched.cases([x]), None
         self._settings.budget.require(3 * len(cases.cells) * whole.shape[0] ** 2, "the columns' covariances")
         own = [finite_index(place) for place in cases.elements]
 
@@ -209,14 +209,13 @@ class GaussianPosterior(Rebindable):
             if not isinstance(network, NetworkPosterior):
                 raise Declined("its discrete part is not a plain network")
             keys, counts = zip(*own, *zip(indices, sizes, strict=True), (ZERO, 1), strict=True)
-            finite = list(compress(columns, ~continuous))
-            return network.scorer(keys, counts, finite, False), network.evidence_scorer(finite)
+            return network.scorer(keys, counts, list(compress(columns, ~continuous)), False, logs=True)
 
         if indices or self._switched.rest.variables:
             discrete = self._discrete(self._switched.rest, scorer)
         count = math.prod(size for _, size in own)
         settled = set(columns).issuperset(cases.elements)
-        return HybridRows(continuous, *discrete, cases.cells, count, settled, *self._joint(whole, cases))
+        return HybridRows(continuous, discrete, cases.cells, count, settled, *self._joint(whole, cases))
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Values, str]:
         switched, values, method = self._switched, dict[Variable, Floats](), "forward"

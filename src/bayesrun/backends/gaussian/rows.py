@@ -24,7 +24,7 @@ _NUMBERS_AT_ONCE = 1 << 20
 class _Mixtures(NamedTuple):
     """For each row and case: the weight of each state of the targets, and the quantity's mean and variance.
 
-    `logs` has the log density of each row's continuous columns, given its others.
+    `logs` has the log density of each row together with each case and state.
     """
 
     weights: Floats
@@ -53,14 +53,13 @@ class _Mixtures(NamedTuple):
 class HybridRows(NamedTuple):
     """A row has a value or NaN in each `continuous` column, and a state or -1 in each of the others.
 
-    `discrete` turns those states into a table over the cases, of which `cells` are possible, and then the targets,
-    and `chances` into their log probability. `means` and `covariances` have a line for each possible case, over the
-    continuous columns and then one quantity. Every answer has a line for each row, with NaN if that is impossible.
+    `discrete` turns those states into their log probability together with each case, of which `cells` are possible,
+    and each state of the targets. `means` and `covariances` have a line for each possible case, over the continuous
+    columns and then one quantity. Every answer has a line for each row, with NaN if that is impossible.
     """
 
     continuous: np.ndarray
     discrete: Callable[[np.ndarray], Floats] | None
-    chances: Callable[[np.ndarray], Floats] | None
     cells: Positions
     cases: int
     columns_settle_the_case: bool
@@ -74,9 +73,10 @@ class HybridRows(NamedTuple):
             raise Declined("some columns nearly determine another")
         return self
 
-    def tables(self, rows: Floats) -> Floats:
-        """The targets' joint table, flat."""
-        return np.concatenate([part.weights.sum(axis=1) for part in self._mixtures(rows)])
+    @np.errstate(invalid="ignore")
+    def log_tables(self, rows: Floats) -> Floats:
+        """The log density of the row together with each joint state of the targets, given what was seen before."""
+        return np.concatenate([np.logaddexp.reduce(part.logs, axis=1) for part in self._mixtures(rows)])
 
     def expectations(self, rows: Floats) -> Floats:
         return np.concatenate([part.moments()[0] for part in self._mixtures(rows)])[:, None]
@@ -85,24 +85,18 @@ class HybridRows(NamedTuple):
         """The quantity's mean, its sd, its quantile at each of `chances`, and whether it is Normal."""
         return np.concatenate([part.summaries(chances) for part in self._mixtures(rows)])
 
-    def log_evidences(self, rows: Floats) -> Floats:
-        """Given what the model had seen before."""
-        logs = np.concatenate([part.logs for part in self._mixtures(rows)])[:, None]
-        return logs + self.chances(rows[:, ~self.continuous].astype(np.int32)) if self.chances else logs
-
     def _mixtures(self, rows: Floats) -> Iterator[_Mixtures]:
         step = max(_NUMBERS_AT_ONCE // (self.cases * self.means.shape[1]), 1)
         for start in range(0, max(len(rows), 1), step):
             part = rows[start : start + step]
             states = part[:, ~self.continuous].astype(np.int32)
-            table = self.discrete(states) if self.discrete else np.ones((len(part), 1))
+            table = self.discrete(states) if self.discrete else np.zeros((len(part), 1))
             table = table.reshape(len(part), self.cases, math.prod(table.shape[1:]) // self.cases)[:, self.cells]
             logs, means, variances = self._given(part[:, self.continuous])
-            with np.errstate(divide="ignore", invalid="ignore"):
-                logs = np.log(table) + logs[..., None]
-                weights = np.exp(logs - (peaks := logs.max(axis=(1, 2), keepdims=True)))
-                weights /= (totals := weights.sum(axis=(1, 2), keepdims=True))
-            yield _Mixtures(weights, means, variances, (peaks + np.log(totals)).ravel())
+            with np.errstate(invalid="ignore"):
+                logs = table + logs[..., None]
+                weights = np.exp(logs - logs.max(axis=(1, 2), keepdims=True))
+            yield _Mixtures(weights / weights.sum(axis=(1, 2), keepdims=True), means, variances, logs)
 
     def _given(self, values: Floats) -> Floats:
         """For each row and case: the log density of the row's values, and the quantity's mean and variance."""

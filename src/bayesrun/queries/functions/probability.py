@@ -21,9 +21,12 @@ from bayesrun.model.expressions.values import BOOL, Value, as_text, require_arra
 from bayesrun.model.variables import Element
 from bayesrun.posteriors.base import EXACT, Estimate, Posterior
 from bayesrun.queries.question import Context, Question, Result, RowAnswers, from_estimate, plain
-from bayesrun.queries.rows.scorers import FAINT, table_scorer
+from bayesrun.queries.rows.scorers import table_scorer
 from bayesrun.queries.scope import QueryScope
 from bayesrun.syntax import nodes as ast
+
+# Beside a probability smaller than this, a conditional one could be lost to underflow.
+_FAINT = 1e-100
 
 
 def is_event(value: Value) -> bool:
@@ -149,7 +152,7 @@ def table_question(
     def magnified(context: Context, joint: Floats) -> Floats:
         """Rows too improbable for floats are asked for again, given that one of them holds, until none can."""
         joint, row = joint.reshape(rows, -1).copy(), flat_position([key.expr for _, key in outer], sizes[: len(outer)])
-        faint = joint.sum(1) < FAINT
+        faint = joint.sum(1) < _FAINT
         with suppress(InferenceError, WithheldError):
             while faint.any() and not faint.all():
                 among = Conditions(events=(Event(lookup(faint * 1.0, row) > 0, text),))
@@ -157,7 +160,7 @@ def table_question(
                 if again.method not in EXACT:
                     break
                 joint[faint] = again.value.reshape(rows, -1)[faint]
-                faint &= joint.sum(1) < FAINT
+                faint &= joint.sum(1) < _FAINT
         return joint
 
     def run(context: Context) -> Result:

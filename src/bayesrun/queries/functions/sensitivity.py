@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Collection, Sequence
 from functools import partial
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,17 +12,15 @@ import numpy as np
 from bayesrun.algebra.graph import Array
 from bayesrun.algebra.operations import Floats
 from bayesrun.errors import InferenceError, ModelError, listing
-from bayesrun.limits import collector_paused
 from bayesrun.model.expressions.written import arguments
-from bayesrun.model.variables import Element
+from bayesrun.model.variables import Element, name_of
+from bayesrun.queries.packed import Packed, plain
 from bayesrun.queries.question import Context, Question, Result
 from bayesrun.queries.scope import QueryScope
 from bayesrun.syntax import nodes as ast
 
 if TYPE_CHECKING:
     from bayesrun.backends.factor_graph.posterior import NetworkPosterior
-
-_ROUNDING = 1e-13
 
 
 def _sensitivity(scope: QueryScope, node: ast.Call) -> Question:
@@ -64,57 +62,55 @@ def _by_entries(context: Context, terms: Sequence[Array], informed: bool) -> Res
     )
 
 
-@collector_paused()
 def _entries(network: NetworkPosterior, terms: Sequence[Array], decisions: Collection[Element]) -> Result:
-    from bayesrun.backends.factor_graph.derivatives import derivatives, in_proportion
-    from bayesrun.backends.factor_graph.graph import Factor
+    from bayesrun.backends.factor_graph.derivatives import slopes
 
     network.log_evidence()  # names the findings, if they conflict
     grounding, quantities = network.tabulate([term.expr for term in terms])
-    budget, count = network.settings.budget, len(grounding.elements)
-    partials: dict[int, Floats] = {}
-    for scope, values in quantities:
-        if not np.isfinite(values).all():
-            raise InferenceError("this is infinite or undefined for some states", hint="look for 0 / 0, or log(0)")
-        found = derivatives(grounding.exact, Factor(scope, values), network.evidence, network.extra, budget)
-        partials.update({at: table + partials.get(at, 0) for at, table in found.items()})
-    chances = {number for number, element in enumerate(grounding.elements) if element not in decisions}
-    own = {
-        at: factor for at, factor in enumerate(grounding.factors) if factor.conditional and factor.scope[-1] in chances
-    }
-    tables = {at: factor for at, factor in own.items() if max(factor.scope) < count}
-    budget.require(50 * sum(factor.table.size for factor in tables.values()), "a list of every entry")
-    names = list(map(grounding.name, range(count)))
-    states = [variable.outcomes for variable, _ in grounding.elements]
-    records: list[dict[str, Any]] = []
-    sizes = []
-    for at, ((*parents, child), table, _, _) in tables.items():
-        slopes = np.zeros(table.shape)
-        if at in partials:
-            slopes = in_proportion(table, partials[at])
-            slopes[np.abs(slopes) <= _ROUNDING * np.abs(partials[at]).max(axis=-1, keepdims=True)] = 0
-        rows = _rows([names[parent] for parent in parents], [states[parent] for parent in parents])
-        cells = zip(
-            itertools.product(rows, states[child]), table.ravel().tolist(), slopes.ravel().tolist(), strict=True
-        )
-        name = names[child]
-        records += [
-            {"node": name, "state": state, "given": given, "value": value, "derivative": slope}
-            for (given, state), value, slope in cells
-        ]
-        sizes.append(np.abs(slopes).ravel())
-    # In single precision, the two entries of a row tie, and so keep their order.
-    order = np.argsort(-np.concatenate([[], *sizes]).astype(np.float32), kind="stable").tolist()
-    large = [f"`{names[factor.scope[-1]]}`" for at, factor in own.items() if at not in tables]
+    if not all(np.isfinite(values).all() for _, values in quantities):
+        raise InferenceError("this is infinite or undefined for some states", hint="look for 0 / 0, or log(0)")
+    budget, elements = network.settings.budget, grounding.elements
+    found = slopes(grounding.exact, quantities, network.evidence, network.extra, budget)
+    names, scopes, values, derivatives, large = list(map(name_of, elements)), [], [], [], []
+    for place, (scope, table, conditional, _) in enumerate(grounding.factors):
+        if not conditional or scope[-1] >= len(elements) or elements[scope[-1]] in decisions:
+            continue
+        if max(scope) >= len(elements):
+            large.append(f"`{names[scope[-1]]}`")
+            continue
+        scopes.append(scope)
+        values.append(table.ravel())
+        derivatives.append(found[place].ravel() if place in found else np.zeros(table.size))
+    budget.require(50 * sum(map(len, values)), "a list of every entry")
+    numbers = np.array([np.concatenate([[], *own]) for own in (values, derivatives)]).T
+    entries = Entries(names, [variable.outcomes for variable, _ in elements], scopes, numbers)
     notes = (f"the entries of {listing(large)} are left out, since no full table is made for them",) if large else ()
-    return Result(list(map(records.__getitem__, order)), "junction_tree", "records", notes=notes)
+    return Result(entries, "junction_tree", "records", notes=notes)
 
 
-def _rows(names: Sequence[str], states: Sequence[Sequence[str]]) -> list[dict[str, str]]:
-    rows: list[dict[str, str]] = [{}]
-    for name, own in zip(names, states, strict=True):
-        rows = [{**row, name: state} for row in rows for state in own]
-    return rows
+class Entries(Packed):
+    """The value of each entry of some tables and the derivative by it, largest first. `numbers` go table by table."""
+
+    def __init__(
+        self, names: Sequence[str], states: Sequence[Sequence[str]], scopes: Sequence[Sequence[int]], numbers: Floats
+    ) -> None:
+        self._names, self._states, self._scopes = names, states, scopes
+        # In single precision, the two entries of a row tie, and so keep their order.
+        self._order = np.argsort(-np.abs(numbers[:, 1].clip(-1e38, 1e38)).astype(np.float32), kind="stable")
+        self.array = numbers.take(self._order, axis=0)
+
+    def first(self, count: int) -> list[dict[str, Any]]:
+        cells: list[tuple[str, dict[str, str], str]] = []
+        for *parents, child in self._scopes:
+            rows: list[dict[str, str]] = [{}]
+            for parent in parents:
+                rows = [{**row, self._names[parent]: state} for row in rows for state in self._states[parent]]
+            cells += product([self._names[child]], rows, self._states[child])
+        chosen = zip(map(cells.__getitem__, self._order[:count].tolist()), *plain(self.array[:count].T), strict=True)
+        return [
+            {"node": node, "state": state, "given": given, "value": value, "derivative": slope}
+            for (node, given, state), value, slope in chosen
+        ]
 
 
 QUERIES = {"sensitivity": _sensitivity}

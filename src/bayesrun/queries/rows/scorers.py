@@ -23,36 +23,26 @@ if TYPE_CHECKING:
     from bayesrun.backends.gaussian.rows import HybridRows
 
 Scorer = Callable[[np.ndarray], Floats]
-FAINT = 1e-100  # beside a probability smaller than this, a conditional one could be lost to underflow
 
 
 def table_scorer(
     context: Context, indices: Sequence[Expr], sizes: Sequence[int], columns: Sequence[Element], given: int = 0
 ) -> Scorer | None:
-    """The tables keep their digits for each state of the first `given` indices, but not their scale."""
-    keys = [key for key in map(plain_element, indices[:given]) if key and key[0].finite]
-    if len(keys) < given:
-        return None
-    wider = list(dict.fromkeys([*columns, *keys]))
-    if all(variable.finite for variable, _ in wider):
-        score = context.on_network(lambda network: network.scorer(indices, sizes, wider, False))
+    """Its tables are conditional on the first `given` indices, whose states may be too improbable for floats."""
+    if all(variable.finite for variable, _ in columns):
+        score = context.on_network(lambda network: network.scorer(indices, sizes, columns, False, logs=given > 0))
+        if not given:
+            return score
     else:
-        score = hybrid.tables if (hybrid := _hybrid(context, wider, indices, sizes)) else None
-    return partial(_magnified, score, list(map(wider.index, keys)), sizes) if score and keys else score
+        score = hybrid.log_tables if (hybrid := _hybrid(context, columns, indices, sizes)) else None
+    return partial(_normalised, score, math.prod(sizes[:given]), math.prod(sizes[given:])) if score else None
 
 
-def _magnified(score: Scorer, slots: Sequence[int], sizes: Sequence[int], cases: np.ndarray) -> Floats:
-    """States that a row makes too improbable for floats are scored again, as findings in the columns `slots`."""
-    cases = np.pad(cases, [(0, 0), (0, max(max(slots) + 1 - cases.shape[1], 0))], constant_values=-1)
-    outer, inner = sizes[: len(slots)], sizes[len(slots) :]
-    shape = math.prod(outer), math.prod(inner)
-    tables, held = score(cases).reshape(len(cases), *shape), cases[:, slots]
-    for at, states in enumerate(np.ndindex(*outer)):
-        if (faint := (tables[:, at].sum(axis=1) < FAINT) & ((held < 0) | (held == states)).all(axis=1)).any():
-            again = cases[faint]
-            again[:, slots] = states
-            tables[faint, at] = np.nan_to_num(score(again).reshape(-1, *shape)[:, at])
-    return tables
+@np.errstate(invalid="ignore")
+def _normalised(log_score: Scorer, outer: int, inner: int, cases: np.ndarray) -> Floats:
+    logs = log_score(cases).reshape(len(cases), outer, inner)
+    weights = np.exp(logs - logs.max(axis=2, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=2, keepdims=True))
 
 
 def means_for_rows(x: Expr, context: Context, columns: Sequence[Element]) -> RowAnswers | None:
@@ -84,9 +74,9 @@ def _summary_columns(with_form: bool, numbers: Floats) -> dict[str, Any]:
 
 def evidence_for_rows(context: Context, columns: Sequence[Element]) -> RowAnswers | None:
     if all(variable.finite for variable, _ in columns):
-        score = context.on_network(lambda network: network.evidence_scorer(columns))
+        score = context.on_network(lambda network: network.scorer([ZERO], [1], columns, False, logs=True))
     else:
-        score = hybrid.log_evidences if (hybrid := _hybrid(context, columns)) else None
+        score = hybrid.log_tables if (hybrid := _hybrid(context, columns)) else None
     before = score and context.planner.log_evidence(context.whole(), context.settings, None)
     if not (score and before and before.method in EXACT and not before.notes):
         return None

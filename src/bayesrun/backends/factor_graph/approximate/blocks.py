@@ -15,16 +15,11 @@ from typing import TypeAlias
 import numpy as np
 
 from bayesrun.backends.factor_graph.approximate.conditioning import Conditioned
-from bayesrun.backends.factor_graph.approximate.tables import (
-    Assembler,
-    Logs,
-    choose,
-    exponentiate,
-    extent,
-    finite_range,
-    memberships,
-)
+from bayesrun.backends.factor_graph.approximate.tables import Assembler, floors, memberships
+from bayesrun.backends.factor_graph.choosing import choose, exponentiate
+from bayesrun.backends.factor_graph.potentials import Table, extent
 from bayesrun.native.kernels import Floats, Ints, Ints32, Words, helper, kernel, stopped
+from bayesrun.native.random import uniform
 
 # Each variable, in the order drawn, with the earlier ones that its distribution depends on.
 Block: TypeAlias = dict[int, set[int]]
@@ -48,7 +43,7 @@ class Sweep:
             touching = sorted({number for variable in block for number in around[variable]})
             self._write(assembler, block, [(starts[number], factors[number].scope) for number in touching])
         self._code, self.values = assembler.finish()
-        self._floors = np.repeat([finite_range(t)[0] for _, t in factors], [t.size for _, t in factors])
+        self._floors = floors(factors)
         self._sizes = np.array(sizes, dtype=np.int64)
         _run.load()
 
@@ -91,7 +86,7 @@ class Sweep:
         self._messages = max(self._messages, used)
 
 
-def _blocks(sizes: Sequence[int], factors: list[Logs], around: dict[int, list[int]], limit: int) -> list[Block]:
+def _blocks(sizes: Sequence[int], factors: list[Table], around: dict[int, list[int]], limit: int) -> list[Block]:
     """Every variable has a block with all that it holds fast, or as much of that as fits."""
     grips = [{variable: _grip(table, axis) for axis, variable in enumerate(scope)} for scope, table in factors]
     held = [{variable for variable, grip in each.items() if grip > _TIGHT} for each in grips]
@@ -180,7 +175,7 @@ def _run(
                     at = _gather(code, tables, values, messages, state, logs)
                     top, total = exponentiate(logs)
                     if operation == _DRAW:
-                        state[variable] = choose(logs, total, random)
+                        state[variable] = choose(logs, uniform(random) * total)
                         break
                     messages[message] = top + math.log(total) if total > 0 else -math.inf
                     message += 1

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrun.backends.factor_graph.approximate.conditioning import Contradiction
-from bayesrun.backends.factor_graph.approximate.tables import Assembler, Logs, finite_range, strides
+from bayesrun.backends.factor_graph.approximate.tables import Assembler, finite_range, strides
+from bayesrun.backends.factor_graph.potentials import Table
 from bayesrun.native.kernels import Floats, Ints, helper, kernel
 
 _IMPOSSIBLE = -1.0
@@ -29,8 +30,8 @@ class Edge(NamedTuple):
 class Clusters:
     """`beliefs` and `separators` are views of `values`, which sweeps update in place."""
 
-    def __init__(self, sizes: Sequence[int], clusters: Sequence[Logs], edges: Sequence[Edge]) -> None:
-        tables = [*clusters, *(Logs(scope, np.zeros([sizes[v] for v in scope])) for _, _, scope in edges)]
+    def __init__(self, sizes: Sequence[int], clusters: Sequence[Table], edges: Sequence[Edge]) -> None:
+        tables = [*clusters, *(Table(scope, np.zeros([sizes[v] for v in scope])) for _, _, scope in edges)]
         assembler, passes = Assembler(sizes), []
         starts = [assembler.store(table) for _, table in tables]
         for at, edge in enumerate(edges, len(clusters)):
@@ -40,10 +41,10 @@ class Clusters:
                 assembler.code += starts[cluster], len(clusters[cluster].scope)
                 for variable in reversed(clusters[cluster].scope):
                     assembler.code += sizes[variable], steps.get(variable, 0)
-            passes.append((*ends, starts[at], tables[at].table.size))
+            passes.append((*ends, starts[at], tables[at].values.size))
         code, self.values = assembler.finish()
         views = [
-            Logs(scope, self.values[start : start + table.size].reshape(table.shape))
+            Table(scope, self.values[start : start + table.size].reshape(table.shape))
             for start, (scope, table) in zip(starts, tables, strict=True)
         ]
         self.beliefs, self.separators = views[: len(clusters)], views[len(clusters) :]

@@ -2,50 +2,42 @@
 
 from __future__ import annotations
 
-import heapq
 from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Container
 
 import numpy as np
 
 from bayesrun.backends.factor_graph.approximate.conditioning import Conditioned, consolidate
-from bayesrun.backends.factor_graph.approximate.tables import Logs, extent, memberships, normalised, product
+from bayesrun.backends.factor_graph.approximate.tables import memberships
+from bayesrun.backends.factor_graph.elimination.workspace import elimination_order
 from bayesrun.backends.factor_graph.graph import Factor
-
-_MOST_NEIGHBOURS = 30  # more than this never fit in a table
+from bayesrun.backends.factor_graph.potentials import Table, sliced, summed_out
 
 
 def collapse(problem: Conditioned, whole: int, limit: int) -> Conditioned:
     """Empty the core if tables of `whole` entries in all will do it; otherwise use tables of up to `limit` each."""
     problem = _without_forced(problem)
     sizes, factors = problem.sizes, problem.factors
-    order = _cheap_start(problem, factors, whole, whole)
+    order = _cheap_start(problem, whole, whole)
     if len(order) < len(problem.core):
-        order = _cheap_start(problem, factors, limit, whole, _shared_causes(factors))
+        order = _cheap_start(problem, limit, whole, _shared_causes(factors))
     rank = {variable: at for at, variable in enumerate(order)}
-    buckets: list[list[Logs]] = [[] for _ in range(len(order) + 1)]
+    buckets: list[list[Table]] = [[] for _ in range(len(order) + 1)]
 
-    def place(factor: Logs) -> None:
+    def place(factor: Table) -> None:
         buckets[min((rank.get(variable, len(order)) for variable in factor.scope), default=-1)].append(factor)
 
     for factor in factors:
         place(factor)
     conditionals = []
     for at, variable in enumerate(order):
-        others = tuple(sorted({other for factor in buckets[at] for other in factor.scope} - {variable}))
-        probabilities, total = normalised(product(sizes, buckets[at], (variable, *others)).table)
-        conditionals.append(Factor((*others, variable), np.moveaxis(probabilities, 0, -1), conditional=True))
+        (scope, chances), message = summed_out(sizes, buckets[at], variable)
+        conditionals.append(Factor((*scope[1:], variable), np.moveaxis(chances, 0, -1), conditional=True))
         buckets[at] = []
-        place(Logs(others, total))
+        place(message)
     rest, constant = consolidate(sizes, buckets[-1])
-    return Conditioned(
-        sizes,
-        [variable for variable in problem.core if variable not in rank],
-        [],
-        rest,
-        conditionals[::-1] + problem.tail,
-        problem.constant + constant,
-    )
+    core = [variable for variable in problem.core if variable not in rank]
+    return Conditioned(sizes, core, [], rest, conditionals[::-1] + problem.tail, problem.constant + constant)
 
 
 def _without_forced(problem: Conditioned) -> Conditioned:
@@ -61,64 +53,28 @@ def _without_forced(problem: Conditioned) -> Conditioned:
             if len(states) == 1:
                 forced[variable] = Factor((variable,), 1.0 * (np.arange(sizes[variable]) == states[0]), True)
                 for number in around[variable]:
-                    factors[number], waiting[number] = factors[number].given(variable, states[0]), None
+                    factors[number], waiting[number] = sliced(*factors[number], {variable: states[0]}), None
     rest, constant = consolidate(sizes, factors)
     core = [variable for variable in problem.core if variable not in forced]
     return Conditioned(sizes, core, [], rest, [*forced.values(), *problem.tail], problem.constant + constant)
 
 
-def _shared_causes(factors: list[Logs]) -> set[int]:
+def _shared_causes(factors: list[Table]) -> set[int]:
     """Variables with a prior of their own that feed several tables with zeros, which summing them out would tangle."""
     uses = Counter(variable for scope, table in factors if table.min() == -np.inf for variable in scope)
     return {scope[0] for scope, _ in factors if len(scope) == 1 and uses[scope[0]] > 1}
 
 
-def _cheap_start(
-    problem: Conditioned, factors: list[Logs], limit: int, whole: int, kept: Container[int] = ()
-) -> list[int]:
+def _cheap_start(problem: Conditioned, limit: int, whole: float, kept: Container[int] = ()) -> list[int]:
     order = []
-    for variable, cost in greedy_order(problem, factors, limit, kept):
-        whole -= cost
-        if cost > limit or whole < 0:
+    for variable, entries in core_order(problem, limit, kept).items():
+        whole -= entries
+        if entries > limit or whole < 0 or variable in kept:
             break
         order.append(variable)
     return order
 
 
-def greedy_order(
-    problem: Conditioned, factors: list[Logs], limit: int, kept: Container[int] = ()
-) -> Iterator[tuple[int, int]]:
-    """The core by least fill, with the size of each table. One past `limit`, or `kept`, waits and adds no fill."""
-    sizes = problem.sizes
-    neighbours: dict[int, set[int]] = {variable: set() for variable in problem.core}
-    for factor in factors:
-        for variable in factor.scope:
-            neighbours[variable].update(other for other in factor.scope if other != variable)
-
-    def score(variable: int) -> tuple[bool, int, int, int]:
-        around = neighbours[variable]
-        cost = (
-            sizes[variable] * extent(sizes, around)
-            if len(around) <= _MOST_NEIGHBOURS and variable not in kept
-            else limit + 1
-        )
-        if cost > limit:
-            return True, len(around), cost, variable
-        return False, sum(len(around - neighbours[other]) - 1 for other in around), cost, variable
-
-    scores = {variable: score(variable) for variable in neighbours}
-    queue = sorted(scores.values())
-    while queue:
-        too_large, _, cost, variable = entry = heapq.heappop(queue)
-        if scores.get(variable) != entry:
-            continue
-        yield variable, cost
-        del scores[variable]
-        around = neighbours.pop(variable)
-        for other in around:
-            neighbours[other].remove(variable)
-            if not too_large:
-                neighbours[other] |= around - {other}
-        for other in around:
-            scores[other] = score(other)
-            heapq.heappush(queue, scores[other])
+def core_order(problem: Conditioned, limit: int, last: Container[int] = ()) -> dict[int, float]:
+    stages = {variable: int(variable in last) for variable in problem.core}
+    return elimination_order(problem.sizes, [factor.scope for factor in problem.factors], stages, limit)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from bayesrun.backends.factor_graph.approximate.tables import Logs, logs_of, product
+from bayesrun.backends.factor_graph.ancestry import Ancestry
 from bayesrun.backends.factor_graph.graph import Evidence, Factor, FactorGraph
+from bayesrun.backends.factor_graph.potentials import Table, added, logs_of, sliced
 
 
 class Contradiction(Exception):
@@ -23,12 +24,12 @@ class Conditioned(NamedTuple):
     sizes: tuple[int, ...]
     core: list[int]
     priors: list[Factor]
-    findings: list[Logs]
+    findings: list[Table]
     tail: list[Factor]
     constant: float
 
     @property
-    def factors(self) -> list[Logs]:
+    def factors(self) -> list[Table]:
         return [*map(logs_of, self.priors), *self.findings]
 
     @property
@@ -41,52 +42,27 @@ def condition(
 ) -> tuple[Conditioned, dict[int, int]]:
     """The problem over the free variables, and the new number of each. A variable with one state is not free."""
     fixed = {variable: 0 for variable, size in enumerate(graph.sizes) if size == 1} | dict(evidence)
-    factors = [*graph.factors, *extra]
-    conditionals = {factor.scope[-1]: factor for factor in factors if factor.conditional}
-    findings = [factor for factor in factors if not factor.conditional]
-    findings += [conditionals[variable] for variable in sorted(evidence) if variable in conditionals]
-    parents = {child: factor.scope[:-1] for child, factor in conditionals.items() if child not in evidence}
-    undirected = [variable for variable in range(len(graph.sizes)) if variable not in conditionals]
+    ancestry = Ancestry(graph.sizes, [*graph.factors, *extra], evidence)
+    core, tail = ([own for own in part if own not in fixed] for part in (ancestry.core, ancestry.further(targets)))
+    number = {variable: new for new, variable in enumerate(core + tail)}
+    sizes = tuple(graph.sizes[variable] for variable in number)
 
-    reached = _ancestors([*undirected, *(variable for factor in findings for variable in factor.scope)], parents, {})
-    core_size = sum(variable not in fixed for variable in reached)
-    free = [variable for variable in _ancestors(targets, parents, reached) if variable not in fixed]
-    number = {variable: new for new, variable in enumerate(free)}
-    sizes = tuple(graph.sizes[variable] for variable in free)
+    def renumbered(factors: list[Factor]) -> list[Factor]:
+        parts = ((factor, *sliced(factor.scope, factor.table, fixed)) for factor in factors)
+        return [own._replace(scope=tuple(map(number.__getitem__, scope)), table=table) for own, scope, table in parts]
 
-    def sliced(factor: Factor) -> Factor:
-        table = factor.table[(*(fixed.get(variable, slice(None)) for variable in factor.scope), ...)]
-        return factor._replace(scope=tuple(number[v] for v in factor.scope if v not in fixed), table=table)
-
-    logs, constant = consolidate(sizes, (logs_of(sliced(factor)) for factor in findings))
-    return Conditioned(
-        sizes,
-        list(range(core_size)),
-        [sliced(conditionals[variable]) for variable in free[:core_size] if variable in conditionals],
-        logs,
-        [sliced(conditionals[variable]) for variable in free[core_size:]],
-        constant,
-    ), number
+    findings = renumbered(ancestry.potentials + ancestry.factors(sorted(evidence)))
+    logs, constant = consolidate(sizes, map(logs_of, findings))
+    priors, rest = renumbered(ancestry.factors(core)), renumbered(ancestry.factors(tail))
+    return Conditioned(sizes, list(range(len(core))), priors, logs, rest, constant), number
 
 
-def consolidate(sizes: Sequence[int], factors: Iterable[Logs]) -> tuple[list[Logs], float]:
+def consolidate(sizes: Sequence[int], factors: Iterable[Table]) -> tuple[list[Table], float]:
     """One factor for each distinct set of variables, and the log of those that have none."""
-    alike: dict[frozenset[int], list[Logs]] = {}
+    alike: dict[frozenset[int], list[Table]] = {}
     for factor in factors:
         alike.setdefault(frozenset(factor.scope), []).append(factor)
-    logs = [same[0] if len(same) == 1 else product(sizes, same, same[0].scope) for same in alike.values()]
+    logs = [same[0] if len(same) == 1 else added(sizes, same, same[0].scope) for same in alike.values()]
     if any(table.max() == -math.inf for _, table in logs):
         raise Contradiction
     return [factor for factor in logs if factor.scope], sum(float(table) for scope, table in logs if not scope)
-
-
-def _ancestors(start: Iterable[int], parents: Mapping[int, Sequence[int]], found: dict[int, None]) -> dict[int, None]:
-    """Add `start` and its ancestors to `found`, parents first."""
-    waiting = list(start)[::-1]
-    while waiting:
-        missing = () if waiting[-1] in found else [p for p in parents.get(waiting[-1], ()) if p not in found]
-        if missing:
-            waiting += missing
-        else:
-            found[waiting.pop()] = None
-    return found

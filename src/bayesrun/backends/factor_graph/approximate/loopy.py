@@ -8,8 +8,8 @@ import numpy as np
 
 from bayesrun.backends.factor_graph.approximate.clusters import Clusters, Edge
 from bayesrun.backends.factor_graph.approximate.conditioning import Conditioned, Contradiction
-from bayesrun.backends.factor_graph.approximate.tables import Logs, extent, logs_of, normalised
 from bayesrun.backends.factor_graph.approximate.trust import Outcome
+from bayesrun.backends.factor_graph.potentials import Table, extent, logs_of, normalised
 from bayesrun.errors import Declined
 from bayesrun.limits import Budget
 from bayesrun.native.kernels import Floats
@@ -25,7 +25,7 @@ class Propagation:
 
     def __init__(self, problem: Conditioned, budget: Budget) -> None:
         self.factors = [*problem.factors, *map(logs_of, problem.tail)]
-        variables = [Logs((variable,), np.zeros(size)) for variable, size in enumerate(problem.sizes)]
+        variables = [Table((variable,), np.zeros(size)) for variable, size in enumerate(problem.sizes)]
         self.clusters = Clusters(problem.sizes, variables + self.factors, _inward_edges(len(variables), self.factors))
         self._sizes, self._budget = problem.sizes, budget
         self.sweeps, self.change = 0, 0.0  # the worst of all runs
@@ -40,9 +40,9 @@ class Propagation:
 
     def joint(self, group: tuple[int, ...]) -> Floats:
         """By the chain rule, fixing one variable at a time, so that it too is exact on a tree."""
-        belief = self.clusters.beliefs[group[0]].table
+        belief = self.clusters.beliefs[group[0]].values
         marginal = normalised(belief)[0]
-        if np.isnan(marginal[0]):
+        if not marginal.any():
             raise Contradiction
         if len(group) == 1:
             return marginal
@@ -79,7 +79,7 @@ def convergence(name: str, sweeps: int, change: float) -> str:
     return f"{name} did not converge: after {count} a probability was still changing by {change:.2g}"
 
 
-def _inward_edges(variables: int, factors: list[Logs]) -> list[Edge]:
+def _inward_edges(variables: int, factors: list[Table]) -> list[Edge]:
     """From the farthest clusters towards a root, so that one sweep solves a tree."""
     around: list[list[int]] = [[] for _ in range(variables)] + [list(factor.scope) for factor in factors]
     for cluster, factor in enumerate(factors, variables):

@@ -9,15 +9,10 @@ import numpy as np
 
 from bayesrun.backends.factor_graph.approximate.conditioning import Conditioned
 from bayesrun.backends.factor_graph.approximate.loopy import MOST_SWEEPS, TOLERANCE, Propagation, convergence
-from bayesrun.backends.factor_graph.approximate.tables import (
-    Assembler,
-    Logs,
-    exponentiate,
-    finite_range,
-    memberships,
-    strides,
-)
+from bayesrun.backends.factor_graph.approximate.tables import Assembler, floors, memberships, strides
 from bayesrun.backends.factor_graph.approximate.trust import Outcome
+from bayesrun.backends.factor_graph.choosing import exponentiate
+from bayesrun.backends.factor_graph.potentials import Table
 from bayesrun.native.kernels import Floats, Ints, helper, kernel
 from bayesrun.native.random import stream
 from bayesrun.posteriors.base import Settings
@@ -37,11 +32,11 @@ def mean_field(problem: Conditioned, groups: list[tuple[int, ...]], settings: Se
 
     code, values = _assemble(sizes, ends, factors)
     zeros = values == -np.inf
-    floors = np.repeat([finite_range(table)[0] for _, table in factors], [table.size for _, table in factors])[zeros]
+    least = floors(factors)[zeros]
     scratch = np.empty(max((table.size for _, table in factors), default=0)), np.empty(max(sizes, default=0))
     sweeps = 0
     for penalty in _PENALTIES if zeros.any() else (0.0,):
-        values[zeros] = floors - penalty
+        values[zeros] = least - penalty
         for _ in range(MOST_SWEEPS):
             change = _ascend(code, values, beliefs, *scratch)
             sweeps += 1
@@ -63,7 +58,7 @@ def mean_field(problem: Conditioned, groups: list[tuple[int, ...]], settings: Se
     return Outcome(entries, log_z=bound if bound > -math.inf else None, notes=tuple(notes))
 
 
-def _assemble(sizes: tuple[int, ...], ends: list[int], factors: list[Logs]) -> tuple[Ints, Floats]:
+def _assemble(sizes: tuple[int, ...], ends: list[int], factors: list[Table]) -> tuple[Ints, Floats]:
     """For each variable its start, size and count of factors; for each of those its start, stride and axes."""
     assembler = Assembler(sizes)
     starts = [assembler.store(table) for _, table in factors]

@@ -13,10 +13,10 @@ from bayesrun.backends.factor_graph.approximate.conditioning import Conditioned,
 from bayesrun.backends.factor_graph.approximate.loopy import loopy
 from bayesrun.backends.factor_graph.approximate.mean_field import mean_field
 from bayesrun.backends.factor_graph.approximate.samplers import Samplers
-from bayesrun.backends.factor_graph.approximate.tables import extent
 from bayesrun.backends.factor_graph.approximate.tally import Layout
 from bayesrun.backends.factor_graph.approximate.trust import Outcome, Sampler
 from bayesrun.backends.factor_graph.graph import Evidence, Factor, FactorGraph
+from bayesrun.backends.factor_graph.potentials import extent
 from bayesrun.errors import InferenceError, WithheldError, listing
 from bayesrun.native.kernels import Floats, Ints32
 from bayesrun.posteriors.base import Settings
@@ -49,30 +49,12 @@ def approximate(
     """With no groups, the checks apply to `log_z`. Evidence shown to be impossible gives -inf and tables of NaN."""
     settings.budget.require(_COPIES * sum(extent(graph.sizes, group) for group in groups), "the tables asked for")
     try:
-        return _approximate(graph, groups, evidence, extra, _timed(settings))
+        problem, number = condition(graph, (variable for group in groups for variable in group), evidence, extra)
+        free = [tuple(dict.fromkeys(number[variable] for variable in group if variable in number)) for group in groups]
+        method, outcome = _outcome(problem, free, _timed(settings))
     except Contradiction:
-        tables = [np.full([graph.sizes[variable] for variable in group], np.nan) for group in groups]
-        return Approximation(tables, None, -math.inf, None, settings.method or "importance", None, ())
-
-
-def _approximate(
-    graph: FactorGraph,
-    groups: Sequence[tuple[int, ...]],
-    evidence: Evidence,
-    extra: Sequence[Factor],
-    settings: Settings,
-) -> Approximation:
-    problem, number = condition(graph, (variable for group in groups for variable in group), evidence, extra)
-    free = [tuple(dict.fromkeys(number[variable] for variable in group if variable in number)) for group in groups]
-    varying = [group for group in free if group]
-    if settings.method == "loopy":
-        method, outcome = "loopy", loopy(problem, varying, settings.budget)
-    elif settings.method == "variational":
-        method, outcome = "variational", mean_field(problem, varying, settings)
-    else:
-        # If every group is observed, an empty one stands in: the draws need only show that the evidence is possible.
-        sampler, outcome = _sample(problem, varying or free[:1], settings)
-        method = sampler.method
+        nothing = [np.full([graph.sizes[variable] for variable in group], np.nan) for group in groups]
+        return Approximation(nothing, None, -math.inf, None, settings.method or "importance", None, ())
 
     def tables(entries: Floats | None, certain: float) -> list[Floats]:
         assert entries is not None
@@ -90,6 +72,17 @@ def _approximate(
     return Approximation(
         tables(outcome.values, 1.0), errors, outcome.log_z, outcome.log_z_error, method, outcome.draws, outcome.notes
     )
+
+
+def _outcome(problem: Conditioned, groups: list[tuple[int, ...]], settings: Settings) -> tuple[str, Outcome]:
+    varying = [group for group in groups if group]
+    if settings.method == "loopy":
+        return "loopy", loopy(problem, varying, settings.budget)
+    if settings.method == "variational":
+        return "variational", mean_field(problem, varying, settings)
+    # If every group is observed, an empty one stands in: the draws need only show that the evidence is possible.
+    sampler, outcome = _sample(problem, varying or groups[:1], settings)
+    return sampler.method, outcome
 
 
 def draw(

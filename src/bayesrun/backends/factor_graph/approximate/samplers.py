@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from bayesrun.backends.factor_graph.approximate.collapsing import collapse, greedy_order
+from bayesrun.backends.factor_graph.approximate.collapsing import collapse, core_order
 from bayesrun.backends.factor_graph.approximate.conditioning import Conditioned
 from bayesrun.backends.factor_graph.approximate.gibbs import Gibbs
 from bayesrun.backends.factor_graph.approximate.proposals import informed_proposal
@@ -84,7 +84,7 @@ class Samplers:
         if self._problem.directed:
             yield sampler(self._problem, self._problem.core[::-1])
         limit = effort.proposal // len(collapsed.core)
-        yield sampler(collapsed, [variable for variable, _ in greedy_order(collapsed, collapsed.factors, limit)])
+        yield sampler(collapsed, list(core_order(collapsed, limit)))
 
     def _collapsed(self, effort: Effort) -> Conditioned:
         if effort not in self._collapses:

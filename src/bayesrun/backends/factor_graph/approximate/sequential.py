@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesrun.backends.factor_graph.approximate.tables import Assembler, Logs, choose, exponentiate
+from bayesrun.backends.factor_graph.approximate.tables import Assembler
+from bayesrun.backends.factor_graph.choosing import choose, exponentiate
 from bayesrun.backends.factor_graph.graph import Factor
+from bayesrun.backends.factor_graph.potentials import Table
 from bayesrun.native.kernels import Floats, Ints, Ints32, Words, helper, kernel, row
 from bayesrun.native.random import uniform
 
@@ -37,9 +39,9 @@ class Sequential:
     def __init__(
         self,
         sizes: Sequence[int],
-        proposed: Mapping[int, Sequence[Logs]],
+        proposed: Mapping[int, Sequence[Table]],
         conditionals: Sequence[Factor],
-        weights: Sequence[Logs],
+        weights: Sequence[Table],
     ) -> None:
         assembler = Assembler(sizes)
         for variable, tables in proposed.items():
@@ -48,16 +50,11 @@ class Sequential:
                 assembler.lookup(assembler.store(table), scope, variable)
         for factor in conditionals:
             assembler.code += _DRAW, factor.scope[-1], sizes[factor.scope[-1]], 1
-            assembler.lookup(assembler.store(factor.table), factor.scope, factor.scope[-1])
+            assembler.lookup(assembler.store(_accumulated(factor.table)), factor.scope, factor.scope[-1])
         for scope, table in weights:
             assembler.code += _WEIGH, 0, 0, 1
             assembler.lookup(assembler.store(table), scope)
         code, values = assembler.finish()
-        start = sum(table.size for tables in proposed.values() for _, table in tables)
-        for factor in conditionals:
-            _accumulate(values[start : start + factor.table.size].reshape(-1, factor.table.shape[-1]))
-            start += factor.table.size
-
         self.sizes = sizes
         self.cost = 10 + len(code) // 4 + 10 * sum(sizes[variable] for variable in proposed)  # about 1 a nanosecond
         self.ceiling = math.inf if proposed else sum(float(table.max()) for _, table in weights)
@@ -83,11 +80,11 @@ class Sequential:
         return Batch(states, log_weights)
 
 
-def _accumulate(rows: Floats) -> None:
+@np.errstate(invalid="ignore")
+def _accumulated(table: Floats) -> Floats:
     """Running sums that end at exactly 1, so that a last state of probability zero is never drawn."""
-    with np.errstate(invalid="ignore"):
-        rows.cumsum(axis=1, out=rows)
-        rows /= rows[:, -1:].copy()
+    sums: Floats = table.cumsum(axis=-1, dtype=np.float64)
+    return sums / sums[..., -1:]
 
 
 @kernel
@@ -156,7 +153,7 @@ def _propose(logs: Floats, size: int, drawn: Ints32, log_weights: Floats, random
         weights = row(logs, draw, size)
         total = exponentiate(weights)[1]
         if not replay:
-            drawn[draw] = choose(weights, total, random)
+            drawn[draw] = choose(weights, uniform(random) * total)
         if total > 0 and log_weights[draw] > -math.inf:
             log_weights[draw] += math.log(total / max(weights[drawn[draw]], 1e-300))
         else:

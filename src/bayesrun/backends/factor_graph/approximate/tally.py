@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayesrun.backends.factor_graph.approximate.sequential import locate
-from bayesrun.backends.factor_graph.approximate.tables import Assembler, extent
+from bayesrun.backends.factor_graph.approximate.tables import Assembler
+from bayesrun.backends.factor_graph.potentials import extent
 from bayesrun.native.kernels import Floats, Ints, Ints32, kernel
 
 

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from bayesrun.backends.factor_graph.elimination.program import MAX, Program, shape_of
-from bayesrun.native.kernels import Floats, Ints, helper, vector_helper
+from bayesrun.native.kernels import Floats, Ints, helper, row, vector_helper
 
 SHORTEST_VECTOR = 6
 BLOCK = 256  # the most iterations of the inner loops whose offsets are listed ahead, unless one loop has more
@@ -37,13 +37,9 @@ def build_nest(program: Program, nest: Nest, step: int) -> int:
         axes = shape_of(program, tables[side]).axes
         for variable in axes:
             if nest.loop_of[variable] < 0:
-                nest.loop_of[variable], nest.variable[loops], nest.length[loops] = (
-                    loops,
-                    variable,
-                    program.counts[variable],
-                )
+                nest.loop_of[variable], nest.variable[loops] = loops, variable
+                nest.length[loops], nest.digits[loops] = program.counts[variable], 0
                 nest.strides[3 * loops] = nest.strides[3 * loops + 1] = nest.strides[3 * loops + 2] = 0
-                nest.digits[loops] = 0
                 loops += 1
         stride = 1
         for axis in range(len(axes) - 1, -1, -1):
@@ -69,8 +65,8 @@ def advance(nest: Nest, loops: int, out: int, a: int, b: int) -> tuple[int, int,
 
 
 @helper
-def contract(program: Program, nest: Nest, step: int, values: Floats, address: Ints, in_logs: bool) -> None:
-    loops, maximise = build_nest(program, nest, step), program.operation[step] == MAX
+def contract(program: Program, nest: Nest, step: int, values: Floats, in_logs: bool) -> None:
+    loops, maximise, address = build_nest(program, nest, step), program.operation[step] == MAX, program.address
     vector, pattern = (1, 0) if in_logs else _take_vector(nest, loops, maximise)
     loops, block = _list_offsets(nest, loops)
     offsets = nest.offsets[: 3 * block]
@@ -101,12 +97,8 @@ def _take_vector(nest: Nest, loops: int, maximise: bool) -> tuple[int, int]:
             continue
         length, members, loop = nest.length[first], 1 << first, loops - 1
         while loop >= 0 and length < _LONGEST_VECTOR:
-            at = 3 * loop
-            if (
-                nest.strides[at] == out * length
-                and nest.strides[at + 1] == a * length
-                and nest.strides[at + 2] == b * length
-            ):
+            own = row(nest.strides, loop, 3)
+            if own[0] == out * length and own[1] == a * length and own[2] == b * length:
                 length *= nest.length[loop]
                 members |= 1 << loop
                 loop = loops

@@ -95,15 +95,21 @@ def log_sum(table: Floats, stride: int, in_logs: bool) -> float:
 
 
 @helper
-def store(domains: Domains, scope: Ints, table: Floats, stride: int, in_logs: bool, out: Floats) -> None:
-    """Normalise every `stride`-th entry of `table` into `out`, a full table over `scope`."""
+def store(domains: Domains, scope: Ints, table: Floats, stride: int, in_logs: bool, shift: float, out: Floats) -> None:
+    """Normalise every `stride`-th entry of `table` into `out`, a full table over `scope`.
+
+    Unless `shift` is NaN, `out` gets their logs plus that instead.
+    """
     total, peak = _sum(table, stride, in_logs)
     if not len(scope):
-        out[0] = 1.0
+        out[0] = 1.0 if math.isnan(shift) else log_sum(table, stride, in_logs) + shift
     elif total:
         columns, row, at = domain_of(domains, scope[len(scope) - 1]).states, first_row(domains, scope), 0
         while row >= 0:
             for column in columns:
-                out[row + column] = (math.exp(table[at] - peak) if in_logs else table[at]) / total
+                if math.isnan(shift):
+                    out[row + column] = (math.exp(table[at] - peak) if in_logs else table[at]) / total
+                elif in_logs or table[at]:
+                    out[row + column] = (table[at] if in_logs else math.log(table[at])) + shift
                 at += stride
             row = next_row(domains, scope, row)

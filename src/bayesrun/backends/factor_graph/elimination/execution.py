@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from bayesrun.backends.factor_graph.elimination.contraction import Nest, contract
 from bayesrun.backends.factor_graph.elimination.domains import Domains, domain_of
 from bayesrun.backends.factor_graph.elimination.entries import load, load_column, log_sum, rescale, store
-from bayesrun.backends.factor_graph.elimination.packing import COLUMN, LOGARITHMS
+from bayesrun.backends.factor_graph.elimination.packing import COLUMN, LOGARITHMS, Packed, scope_of
 from bayesrun.backends.factor_graph.elimination.program import (
+    DERIVATIVES,
     JOINT,
     LOAD,
     ROW_LENGTH,
@@ -19,80 +21,93 @@ from bayesrun.backends.factor_graph.elimination.program import (
     UNIT,
     Program,
 )
-from bayesrun.native.kernels import Floats, Ints, Ints32, kernel, stopped
+from bayesrun.native.kernels import Floats, Ints, Ints32, helper, kernel, stopped
+
+
+class Arena(NamedTuple):
+    """A table is held in `values` divided by a factor of its own, whose log is its `shift`."""
+
+    values: Floats
+    shift: Floats
+    stop: Ints
 
 
 @kernel
 def execute(
-    sizes: Ints,
-    state_start: Ints,
-    kinds: Ints,
-    scope_start: Ints,
-    scopes: Ints,
-    table_start: Ints,
-    tables: Floats,
-    facts: Ints,
-    counts: Ints,
-    operation: Ints,
-    left: Ints,
-    right: Ints,
-    axis_start: Ints,
-    axes: Ints,
-    extent: Ints,
-    address: Ints,
-    states: Ints,
-    request: Ints,
-    digits: Ints,
-    loop_of: Ints,
-    loop_variable: Ints,
-    loop_length: Ints,
-    strides: Ints,
-    offsets: Ints,
-    shift: Floats,
-    values: Floats,
-    stop: Ints,
+    graph: Packed,
+    program: Program,
+    domains: Domains,
+    nest: Nest,
+    arena: Arena,
     cases: Ints32,
     answer: Floats,
+    logs: int,
 ) -> int:
-    """Fill a row of `answer`, which starts as zeros, for each row of `cases`. Return whether the last needed logs.
+    """Fill a row of `answer` for each row of `cases`, and return whether the last was worked out in logs.
 
-    A table is held divided by a factor of its own, whose log is its `shift`.
+    Its tables start as zeros and are normalised, unless it is to have the `logs` of their weights, and starts as -inf.
     """
-    program = Program(facts, counts, operation, left, right, axis_start, axes, extent)
-    domains = Domains(sizes, state_start, counts, states, digits)
-    nest = Nest(loop_of, loop_variable, loop_length, strides, digits, offsets)
-    lanes, row_length = sizes[len(sizes) - 1], facts[ROW_LENGTH]
+    lanes, row_length = graph.sizes[len(graph.sizes) - 1], program.facts[ROW_LENGTH]
     rows = len(answer) // row_length
     columns, in_logs = len(cases) // rows, False
     for first in range(0, rows, lanes):
         last = min(first + lanes, rows)
-        step, in_logs = 0, False
-        while step < facts[STEPS] and not stopped(stop):
-            a, b = left[step], right[step]
-            if operation[step] >= TOTAL:
-                # Table 0 stands for a target with one possible state, and has no lane.
-                stride = lanes if a else 1
-                scope = request[: facts[TARGETS]] if facts[TASK] == JOINT else request[b : b + 1]
-                for row in range(first, last):
-                    entries = values[address[a] + (row - first) % stride : address[a] + extent[a]]
-                    if operation[step] == TOTAL:
-                        answer[row * row_length] = log_sum(entries, stride, in_logs) + shift[a]
-                    else:
-                        store(domains, scope, entries, stride, in_logs, answer[row * row_length + address[step] :])
-                step += 1
-                continue
-            table, shift[step], holds_logs = values[address[step] : address[step] + extent[step]], 0.0, False
-            if operation[step] == UNIT:
-                table[0] = 1.0
-            elif operation[step] != LOAD:
-                contract(program, nest, step, values, address, in_logs)
-                shift[step], holds_logs = shift[a] + shift[b], in_logs
-            elif kinds[a] == COLUMN:
-                cells = cases[first * columns + table_start[a] : last * columns]
-                load_column(domain_of(domains, scopes[scope_start[a]]).states, cells, columns, table)
-            else:
-                load(domains, scopes[scope_start[a] : scope_start[a + 1]], tables[table_start[a] :], table)
-                holds_logs = kinds[a] == LOGARITHMS
-            shift[step] += rescale(table, holds_logs, in_logs)
-            step, in_logs = (0, True) if math.isnan(shift[step]) and not in_logs else (step + 1, in_logs)
+        step, in_logs, cells = 0, False, cases[first * columns : last * columns]
+        while step < program.facts[STEPS] and not stopped(arena.stop):
+            if program.operation[step] >= TOTAL:
+                lines = answer[first * row_length : last * row_length]
+                _write(graph, program, domains, arena, step, in_logs, logs > 0, lines)
+            elif not _define(graph, program, domains, nest, arena, step, in_logs, cells, columns) and not in_logs:
+                step, in_logs = -1, True
+            step += 1
     return int(in_logs)
+
+
+@helper
+def _define(
+    graph: Packed,
+    program: Program,
+    domains: Domains,
+    nest: Nest,
+    arena: Arena,
+    step: int,
+    in_logs: bool,
+    cells: Ints32,
+    columns: int,
+) -> bool:
+    """Work out a step's table. False if its entries are too far apart for plain numbers."""
+    (values, shift, _), a, start = arena, program.left[step], program.address[step]
+    table, shift[step], holds_logs = values[start : start + program.extent[step]], 0.0, False
+    if program.operation[step] == UNIT:
+        table[0] = 1.0
+    elif program.operation[step] != LOAD:
+        contract(program, nest, step, values, in_logs)
+        shift[step], holds_logs = shift[a] + shift[program.right[step]], in_logs
+    elif graph.kinds[a] == COLUMN:
+        states = domain_of(domains, scope_of(graph, a).axes[0]).states
+        load_column(states, cells[graph.table_start[a] :], columns, table)
+    else:
+        load(domains, scope_of(graph, a).axes, graph.tables[graph.table_start[a] :], table)
+        holds_logs = graph.kinds[a] == LOGARITHMS
+    shift[step] += rescale(table, holds_logs, in_logs)
+    return not math.isnan(shift[step])
+
+
+@helper
+def _write(
+    graph: Packed, program: Program, domains: Domains, arena: Arena, step: int, in_logs: bool, logs: bool, lines: Floats
+) -> None:
+    """Copy each lane of a table, or its total, to a line of the answer."""
+    facts, table, subject = program.facts, program.left[step], program.right[step]
+    scope = program.request[: facts[TARGETS]] if facts[TASK] == JOINT else program.request[subject : subject + 1]
+    if facts[TASK] == DERIVATIVES:
+        scope = scope_of(graph, subject).axes
+    stride = graph.sizes[len(graph.sizes) - 1] if table else 1  # table 0 has no lane
+    start, shift = program.address[table], arena.shift[table]
+    for lane in range(len(lines) // facts[ROW_LENGTH]):
+        entries, line = arena.values[start + lane % stride : start + program.extent[table]], lane * facts[ROW_LENGTH]
+        if program.operation[step] == TOTAL:
+            lines[line] = log_sum(entries, stride, in_logs) + shift
+        else:
+            out = lines[line + program.address[step] :]
+            store(domains, scope, entries, stride, in_logs, shift if logs else math.nan, out)

@@ -32,12 +32,15 @@ class Scratch(NamedTuple):
     uses: Ints  # how many of the tables not yet multiplied have each variable
     mark: Ints  # zero between uses
     layout: Ints
+    bucket: Ints  # the first table that waits for each variable in the order
+    chain: Ints  # the next table in the same bucket
+    pile: Ints
 
 
 @helper
-def forward_pass(program: Program, scratch: Scratch, order: Ints, bucket: Ints, chain: Ints, pile: Ints) -> int:
+def forward_pass(program: Program, scratch: Scratch, order: Ints) -> int:
     """Eliminate the variables in `order` that are not kept, and return the table that is left."""
-    last = 0
+    last, bucket, chain, pile = 0, scratch.bucket, scratch.chain, scratch.pile
     for at in range(len(order)):
         scratch.position[order[at]], scratch.uses[order[at]], bucket[at] = at, 0, -1
         last += scratch.role[order[at]] != KEPT
@@ -92,7 +95,7 @@ def _choose_pair(program: Program, mark: Ints, tables: Ints) -> None:
 @helper
 def _multiply(program: Program, scratch: Scratch, a: int, b: int, pivot: int) -> int:
     """Emit the product of two tables, less the variables that no other table has and that go the way of `pivot`."""
-    role, position, uses, mark, layout = scratch
+    role, position, uses, mark, layout = scratch[:5]
     stage = role[pivot] if pivot >= 0 else -1
     for variable in shape_of(program, a).axes:
         mark[variable] = _IN_LEFT

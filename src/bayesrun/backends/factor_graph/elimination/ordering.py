@@ -8,14 +8,14 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from bayesrun.backends.factor_graph.elimination.program import FREE, KEPT, LEAVES, MAXIMISED, SUMMED, WIDTH
+from bayesrun.backends.factor_graph.elimination.program import FREE, KEPT, LEAVES, SUMMED, WIDTH, Program, shape_of
 from bayesrun.native.kernels import Floats, Ints, helper, kernel
 
 NO_ROOM = -1.0
 # A sweep takes variables as a front reaches them. It finds the narrow way through grids, which the greedy ones miss.
 _WEIGHTED_FILL, _FILL, _CLIQUE_SIZE, SWEEP, _HEURISTICS = range(5)
-_UNREACHED = 1e9
-EDGES, _QUEUED, _DIRTY = range(3)
+_UNREACHED, _TOO_WIDE = 1e9, 1e15
+EDGES, _SLOTS, _QUEUED, _DIRTY = range(4)  # places in `tally`
 _GONE = -1  # the degree of a variable that has been eliminated
 
 
@@ -36,6 +36,7 @@ class _Graph(NamedTuple):
     reached: Floats  # when a variable was first in a clique that needed filling
     is_dirty: Ints
     dirty: Ints  # the variables whose scores have changed
+    clique: Ints
 
 
 class _Heap(NamedTuple):
@@ -46,115 +47,92 @@ class _Heap(NamedTuple):
 
 @kernel
 def order_variables(
-    facts: Ints,
-    counts: Ints,
-    axis_start: Ints,
-    axes: Ints,
+    program: Program,
+    graph: _Graph,
+    heap: _Heap,
     role: Ints,
     free: Ints,
     order: Ints,
     candidate: Ints,
-    clique: Ints,
-    tally: Ints,
-    edges: Ints,
-    first_link: Ints,
-    next_link: Ints,
-    link_target: Ints,
-    degree: Ints,
-    weight: Floats,
-    around: Floats,
-    fill: Floats,
-    log_size: Floats,
-    log_clique: Floats,
-    reached: Floats,
-    is_dirty: Ints,
-    dirty: Ints,
-    heap_items: Ints,
-    heap_place: Ints,
-    heap_key: Floats,
     slots: int,
     attempt: int,
     bound: float,
+    log_limit: float,
 ) -> float:
     """The total size of the cliques of one greedy order, which is written to `order` if that is less than `bound`.
 
     Attempts take the heuristics in turn, and all but the first of each perturb the scores. `slots` is a power
-    of two, and the result is NO_ROOM if the edges come to more than half of it.
+    of two, and the result is NO_ROOM if the edges come to more than half of it. A variable whose clique would
+    pass the limit waits for all others of its stage, and then goes without joining its neighbours.
     """
-    graph = _Graph(
-        tally,
-        edges[:slots],
-        first_link,
-        next_link,
-        link_target,
-        degree,
-        weight,
-        around,
-        fill,
-        log_size,
-        log_clique,
-        reached,
-        is_dirty,
-        dirty,
-    )
-    heap, variables = _Heap(heap_items, heap_place, heap_key), free[: facts[FREE]]
-    heuristic = attempt % _HEURISTICS
-    tally[EDGES] = tally[_DIRTY] = tally[_QUEUED] = 0
-    for slot in range(slots):
-        edges[slot] = -1
+    variables, tally = free[: program.facts[FREE]], graph.tally
+    if not _lay_out(program, graph, variables, slots, attempt % _HEURISTICS == _WEIGHTED_FILL):
+        return NO_ROOM
     cost, kept = 1.0, 0
     for variable in variables:
-        first_link[variable], heap_place[variable], degree[variable], is_dirty[variable] = -1, -1, 0, 0
-        weight[variable] = counts[variable] if heuristic == _WEIGHTED_FILL else 1
-        around[variable], fill[variable], reached[variable] = 0.0, 0.0, _UNREACHED
-        log_size[variable] = log_clique[variable] = math.log(counts[variable])
+        heap.place[variable] = -1
         if role[variable] == KEPT:
-            cost *= counts[variable]
-            kept += 1
-    for leaf in range(1, facts[LEAVES] + 1):
-        if not _join_all(graph, axes[axis_start[leaf] : axis_start[leaf + 1]]):
-            return NO_ROOM
-
-    done, width = 0, kept
-    for stage in range(SUMMED, MAXIMISED + 1):
-        for variable in variables:
-            if role[variable] == stage:
-                heap_items[tally[_QUEUED]], heap_place[variable] = variable, tally[_QUEUED]
-                tally[_QUEUED] += 1
-                heap_key[variable] = _score(graph, variable, attempt)
-                _sift(heap, variable, tally[_QUEUED])
-        while tally[_QUEUED]:
-            pivot = heap_items[0]
-            tally[_QUEUED] -= 1
-            heap_place[heap_items[tally[_QUEUED]]] = 0
-            _sift(heap, heap_items[tally[_QUEUED]], tally[_QUEUED])
-            heap_place[pivot], candidate[done] = -1, pivot
-            done += 1
-            cost += math.exp(min(log_clique[pivot], 700.0))
-            if cost >= bound:
-                return cost
-            width = max(width, degree[pivot] + 1)
-            if not _eliminate(graph, pivot, done, clique):
-                return NO_ROOM
-            for variable in dirty[: tally[_DIRTY]]:
-                is_dirty[variable] = 0
-                if heap_place[variable] >= 0:
-                    heap_key[variable] = _score(graph, variable, attempt)
+            cost, kept = cost * program.counts[variable], kept + 1
+    width, stage = kept, SUMMED
+    for done in range(len(variables) - kept):
+        while not tally[_QUEUED]:
+            for variable in variables:
+                if role[variable] == stage:
+                    heap.items[tally[_QUEUED]], heap.place[variable] = variable, tally[_QUEUED]
+                    tally[_QUEUED] += 1
+                    heap.key[variable] = _score(graph, variable, attempt, log_limit)
                     _sift(heap, variable, tally[_QUEUED])
-            tally[_DIRTY] = 0
+            stage += 1
+        pivot = heap.items[0]
+        tally[_QUEUED] -= 1
+        heap.place[heap.items[tally[_QUEUED]]] = 0
+        _sift(heap, heap.items[tally[_QUEUED]], tally[_QUEUED])
+        heap.place[pivot], candidate[done] = -1, pivot
+        cost += math.exp(min(graph.log_clique[pivot], 600.0))
+        if cost >= bound:
+            return cost
+        width = max(width, graph.degree[pivot] + 1)
+        if not _eliminate(graph, pivot, done + 1, graph.log_clique[pivot] <= log_limit):
+            return NO_ROOM
+        for variable in graph.dirty[: tally[_DIRTY]]:
+            graph.is_dirty[variable] = 0
+            if heap.place[variable] >= 0:
+                heap.key[variable] = _score(graph, variable, attempt, log_limit)
+                _sift(heap, variable, tally[_QUEUED])
+        tally[_DIRTY] = 0
     if cost < bound:
-        facts[WIDTH] = width
-        for at in range(done):
+        program.facts[WIDTH] = width
+        for at in range(len(variables) - kept):
             order[at] = candidate[at]
         for variable in variables:
             if role[variable] == KEPT:
-                order[done] = variable
-                done += 1
+                order[len(variables) - kept] = variable
+                kept -= 1
     return cost
 
 
 @helper
-def _score(graph: _Graph, variable: int, attempt: int) -> float:
+def _lay_out(program: Program, graph: _Graph, variables: Ints, slots: int, weighted: bool) -> bool:
+    """Join the variables that share a leaf. False if there is no room for the edges."""
+    graph.tally[EDGES] = graph.tally[_DIRTY] = graph.tally[_QUEUED] = 0
+    graph.tally[_SLOTS] = slots
+    for slot in range(slots):
+        graph.edges[slot] = -1
+    for variable in variables:
+        graph.first_link[variable], graph.degree[variable], graph.is_dirty[variable] = -1, 0, 0
+        graph.weight[variable] = program.counts[variable] if weighted else 1
+        graph.around[variable], graph.fill[variable], graph.reached[variable] = 0.0, 0.0, _UNREACHED
+        graph.log_size[variable] = graph.log_clique[variable] = math.log(program.counts[variable])
+    for leaf in range(1, program.facts[LEAVES] + 1):  # noqa: SIM110
+        if not _join_all(graph, shape_of(program, leaf).axes):
+            return False
+    return True
+
+
+@helper
+def _score(graph: _Graph, variable: int, attempt: int, log_limit: float) -> float:
+    if graph.log_clique[variable] > log_limit:
+        return float(_TOO_WIDE + graph.degree[variable])
     noise = 0.0
     if attempt >= _HEURISTICS:
         mixed = (variable * 40503 + attempt * 9176) % 65521
@@ -167,20 +145,23 @@ def _score(graph: _Graph, variable: int, attempt: int) -> float:
 
 
 @helper
-def _eliminate(graph: _Graph, pivot: int, time: int, clique: Ints) -> bool:
-    link, size = graph.first_link[pivot], 0
+def _eliminate(graph: _Graph, pivot: int, time: int, joining: bool) -> bool:
+    link, size, clique = graph.first_link[pivot], 0, graph.clique
     while link >= 0:
         if graph.degree[graph.link_target[link]] != _GONE:
             clique[size] = graph.link_target[link]
             size += 1
         link = graph.next_link[link]
-    if graph.fill[pivot] > 0:
+    if joining and graph.fill[pivot] > 0:
         for neighbour in clique[:size]:
             graph.reached[neighbour] = min(graph.reached[neighbour], time)
         if not _join_all(graph, clique[:size]):
             return False
     weight, family = graph.weight[pivot], graph.around[pivot] + graph.weight[pivot]
     for neighbour in clique[:size]:
+        for other in clique[: 0 if joining else size]:
+            if other != neighbour and graph.edges[_slot(graph, neighbour, other)] < 0:
+                graph.fill[neighbour] -= weight * graph.weight[other]
         graph.fill[neighbour] -= weight * (graph.around[neighbour] + graph.weight[neighbour] - family)
         graph.around[neighbour] -= weight
         graph.log_clique[neighbour] -= graph.log_size[pivot]
@@ -197,7 +178,7 @@ def _join_all(graph: _Graph, variables: Ints) -> bool:
         for other in variables[:at]:
             slot = _slot(graph, variables[at], other)
             if graph.edges[slot] < 0:
-                if 2 * graph.tally[EDGES] + 4 > len(graph.edges):
+                if 2 * graph.tally[EDGES] + 4 > graph.tally[_SLOTS]:
                     return False
                 _join(graph, variables[at], other, slot)
     return True
@@ -238,11 +219,11 @@ def _slot(graph: _Graph, a: int, b: int) -> int:
     """Where the edge is in the hash table, or else the empty place where it would go."""
     if a > b:
         a, b = b, a
-    edges, key, mask = graph.edges, a << 32 | b, len(graph.edges) - 1
+    edges, key, mask = graph.edges, a << 32 | b, graph.tally[_SLOTS] - 1
     slot = ((a * 2654435761) ^ (b * 2246822519)) >> 11 & mask
     while edges[slot] >= 0 and edges[slot] != key:
         slot = (slot + 1) & mask
-    return slot
+    return int(slot)
 
 
 @helper

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesrun.backends.factor_graph.elimination.program import Shape
 from bayesrun.backends.factor_graph.graph import Factor, FactorGraph
 from bayesrun.errors import InferenceError
-from bayesrun.native.kernels import Floats, Ints
+from bayesrun.native.kernels import Floats, Ints, helper
 
 # What a factor's entries are. A COLUMN has no table: it is the indicator of what each row of cases says of a variable.
 POSITIVE, WITH_ZEROS, LOGARITHMS, COLUMN = range(4)
@@ -53,10 +54,14 @@ class Packed(NamedTuple):
         return packed
 
     def with_columns(self, columns: Sequence[int], lanes: int) -> Packed:
-        scopes = [(variable, len(self.sizes) - 1) for variable in columns]
-        count, sizes = len(scopes), np.append(self.sizes[:-1], lanes)
-        packed = self._extended(scopes, np.full(count, COLUMN), np.arange(count), np.zeros(count, dtype=bool))
+        packed = self.with_scopes([(variable, len(self.sizes) - 1) for variable in columns])
+        sizes = np.append(self.sizes[:-1], lanes)
         return packed._replace(sizes=sizes, state_start=_starts(sizes))
+
+    def with_scopes(self, scopes: Sequence[tuple[int, ...]]) -> Packed:
+        """With factors that have no tables."""
+        count = len(scopes)
+        return self._extended(scopes, np.full(count, COLUMN), np.arange(count), np.zeros(count, dtype=bool))
 
     def _extended(self, scopes: Sequence[tuple[int, ...]], kinds: Ints, table_start: Ints, conditional: Ints) -> Packed:
         variables = np.fromiter(chain.from_iterable(scopes), np.int64)
@@ -76,13 +81,21 @@ class Packed(NamedTuple):
         )
 
 
+@helper
+def scope_of(graph: Packed, factor: int) -> Shape:
+    return Shape(graph.scopes[graph.scope_start[factor] : graph.scope_start[factor + 1]])
+
+
 def pack(graph: FactorGraph) -> Packed:
-    sizes, none = _ints([*graph.sizes, 1, 1]), _ints([])
     # Pruning keeps a variable only through its own factors, and one with none still multiplies the sum by its size.
     held = {variable for f in graph.factors for variable in (f.scope[-1:] if f.conditional else f.scope)}
     loose = [Factor((variable,), np.ones(size)) for variable, size in enumerate(graph.sizes) if variable not in held]
-    empty = Packed(sizes, _starts(sizes), np.full(len(sizes), -1), none, none, _ints([0]), none, none, np.empty(0))
-    return empty.with_factors([*graph.factors, *loose])
+    return without_factors(graph.sizes).with_factors([*graph.factors, *loose])
+
+
+def without_factors(own_sizes: Sequence[int]) -> Packed:
+    sizes, none = _ints([*own_sizes, 1, 1]), _ints([])
+    return Packed(sizes, _starts(sizes), np.full(len(sizes), -1), none, none, _ints([0]), none, none, np.empty(0))
 
 
 def _ints(values: Sequence[int]) -> Ints:

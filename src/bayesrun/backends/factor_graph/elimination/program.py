@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 from bayesrun.native.kernels import Ints, helper
 
-# Tasks: a table over the targets; one for each target; their most probable states; draws of them.
-JOINT, MARGINALS, MAXIMUM, SAMPLE = range(4)
+# Tasks: a table over the targets; one for each target; their most probable states; draws of them; the derivatives of
+# the total by each factor.
+JOINT, MARGINALS, MAXIMUM, SAMPLE, DERIVATIVES = range(5)
 
-# What becomes of a variable. Those that are SUMMED go before those that are MAXIMISED.
-UNUSED, SUMMED, MAXIMISED, KEPT = range(4)
+# What becomes of a variable. From SUMMED on, these are stages, which are eliminated in turn.
+UNUSED, KEPT, SUMMED, MAXIMISED = range(4)
 
 # Operations. LOAD copies the factor `left`. SUM and MAX multiply the tables `left` and `right`, and eliminate the
 # variables that are not among their own axes. The last two define no table, and write to the answer: TOTAL the log of
-# the sum of table `left`, and STORE that table normalised, as the marginal of target `right` or as the joint table.
+# the sum of table `left`, and STORE that table, as the joint one or as that of target or factor `right`.
 UNIT, LOAD, SUM, MAX, TOTAL, STORE = range(6)
 
 # Places in `facts`, where each stage leaves numbers for the later ones.
@@ -30,6 +31,8 @@ class Program(NamedTuple):
     axis_start: Ints
     axes: Ints  # each table's variables, slowest first
     extent: Ints  # each table's number of entries
+    address: Ints  # of each table in the arena, or in a row of the answer
+    request: Ints  # the distinct targets, then the observed variables, then their states
 
 
 class Shape(NamedTuple):

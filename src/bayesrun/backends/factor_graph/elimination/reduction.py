@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from bayesrun.backends.factor_graph.elimination.domains import Domains, domain_of, first_row, next_row
-from bayesrun.backends.factor_graph.elimination.packing import WITH_ZEROS
+from bayesrun.backends.factor_graph.elimination.packing import WITH_ZEROS, Packed, scope_of
 from bayesrun.backends.factor_graph.elimination.program import (
+    DERIVATIVES,
     FREE,
     JOINT,
     KEPT,
@@ -27,42 +30,20 @@ POSSIBLE, IMPOSSIBLE, INVALID = range(3)
 _SWEEPS = 4  # dropping states only saves work, so it need not reach a fixed point
 
 
+class Marks(NamedTuple):
+    supported: Ints  # for each state
+    changed: Ints  # when each variable last lost a state
+    checked: Ints  # when each factor was last looked at
+    chosen: Ints  # the relevant factors
+
+
 @kernel
 def reduce_graph(
-    sizes: Ints,
-    state_start: Ints,
-    conditional: Ints,
-    potentials: Ints,
-    kinds: Ints,
-    scope_start: Ints,
-    scopes: Ints,
-    table_start: Ints,
-    tables: Floats,
-    facts: Ints,
-    counts: Ints,
-    operation: Ints,
-    left: Ints,
-    right: Ints,
-    axis_start: Ints,
-    axes: Ints,
-    extent: Ints,
-    states: Ints,
-    digits: Ints,
-    supported: Ints,
-    changed: Ints,
-    checked: Ints,
-    chosen: Ints,
-    role: Ints,
-    free: Ints,
-    request: Ints,
-    task: int,
-    targets: int,
-    findings: int,
+    graph: Packed, program: Program, domains: Domains, marks: Marks, role: Ints, free: Ints, task: int, findings: int
 ) -> int:
-    """Start the program with a LOAD of each relevant factor, and list in `free` the variables left to eliminate.
-
-    `request` holds the distinct targets, then the observed variables, then their states.
-    """
+    """Start the program with a LOAD of each relevant factor, and list in `free` the variables left to eliminate."""
+    sizes, facts, counts, request = graph.sizes, program.facts, program.counts, program.request
+    targets = facts[TARGETS]
     for at in range(targets + findings):
         if not 0 <= request[at] < len(sizes) - 2:
             return INVALID
@@ -73,31 +54,19 @@ def reduce_graph(
     if _reach(request[:targets], role, free, 0) < targets:
         return INVALID
     reached = _reach(request[targets : targets + findings], role, free, targets)
-    reached, leaves = _prune(conditional, potentials, scope_start, scopes, role, free, reached, chosen)
+    reached, leaves = _prune(graph, role, free, reached, marks.chosen)
 
     lane = len(sizes) - 1
     counts[lane], role[lane] = sizes[lane], KEPT
     for variable in free[:reached]:
-        counts[variable], changed[variable] = sizes[variable], 0
+        counts[variable], marks.changed[variable] = sizes[variable], 0
         for state in range(sizes[variable]):
-            states[state_start[variable] + state] = state
+            domains.states[graph.state_start[variable] + state] = state
     for at in range(targets, targets + findings):
-        counts[request[at]], states[state_start[request[at]]] = 1, request[at + findings]
-
-    # Arc consistency: a factor is looked at again only if one of its variables has lost a state since.
-    domains, clock = Domains(sizes, state_start, counts, states, digits), 0
-    for sweep in range(_SWEEPS):
-        for turn in range(leaves):
-            factor = chosen[turn if sweep % 2 else leaves - 1 - turn]
-            if kinds[factor] == WITH_ZEROS:
-                scope, stale = scopes[scope_start[factor] : scope_start[factor + 1]], sweep == 0
-                for variable in scope:
-                    stale = stale or changed[variable] > checked[factor]
-                if stale:
-                    clock += 1
-                    checked[factor] = clock
-                    if not _drop_states(domains, scope, tables[table_start[factor] :], supported, changed, clock):
-                        return IMPOSSIBLE
+        counts[request[at]], domains.states[graph.state_start[request[at]]] = 1, request[at + findings]
+    # Raising an entry from zero makes impossible states count, so derivatives need them.
+    if task != DERIVATIVES and not _drop_impossible(graph, domains, marks, leaves):
+        return IMPOSSIBLE
 
     if task == JOINT or task == MAXIMUM:  # noqa: SIM109
         for variable in request[:targets]:
@@ -108,42 +77,32 @@ def reduce_graph(
             free[remaining] = variable
             remaining += 1
 
-    program = Program(facts, counts, operation, left, right, axis_start, axes, extent)
-    facts[TASK], facts[TARGETS], facts[LEAVES], facts[FREE] = task, targets, leaves, remaining
-    facts[STEPS] = axis_start[0] = 0
-    emit(program, UNIT, 0, 0, scopes[:0])
-    for factor in chosen[:leaves]:
-        emit(program, LOAD, factor, 0, scopes[scope_start[factor] : scope_start[factor + 1]])
+    facts[TASK], facts[LEAVES], facts[FREE] = task, leaves, remaining
+    facts[STEPS] = program.axis_start[0] = 0
+    emit(program, UNIT, 0, 0, free[:0])
+    for factor in marks.chosen[:leaves]:
+        emit(program, LOAD, factor, 0, scope_of(graph, factor).axes)
     return POSSIBLE
 
 
 @helper
-def _prune(
-    conditional: Ints,
-    potentials: Ints,
-    scope_start: Ints,
-    scopes: Ints,
-    role: Ints,
-    queue: Ints,
-    reached: int,
-    chosen: Ints,
-) -> tuple[int, int]:
+def _prune(graph: Packed, role: Ints, queue: Ints, reached: int, chosen: Ints) -> tuple[int, int]:
     """Add the potentials' variables and all ancestors to `queue`, list their factors in `chosen`, and count both.
 
     Every other variable is barren: its conditional factor sums to 1 (Shachter, 1986).
     """
     leaves = visited = 0
-    for factor in potentials:
+    for factor in graph.potentials:
         chosen[leaves] = factor
         leaves += 1
-        reached = _reach(scopes[scope_start[factor] : scope_start[factor + 1]], role, queue, reached)
+        reached = _reach(scope_of(graph, factor).axes, role, queue, reached)
     while visited < reached:
-        factor = conditional[queue[visited]]
+        factor = graph.conditional[queue[visited]]
         visited += 1
         if factor >= 0:
             chosen[leaves] = factor
             leaves += 1
-            reached = _reach(scopes[scope_start[factor] : scope_start[factor + 1]], role, queue, reached)
+            reached = _reach(scope_of(graph, factor).axes, role, queue, reached)
     return reached, leaves
 
 
@@ -154,6 +113,25 @@ def _reach(variables: Ints, role: Ints, queue: Ints, reached: int) -> int:
             role[variable], queue[reached] = SUMMED, variable
             reached += 1
     return reached
+
+
+@helper
+def _drop_impossible(graph: Packed, domains: Domains, marks: Marks, leaves: int) -> bool:
+    """Arc consistency: a factor is looked at again only if one of its variables has lost a state since."""
+    clock = 0
+    for sweep in range(_SWEEPS):
+        for turn in range(leaves):
+            factor = marks.chosen[turn if sweep % 2 else leaves - 1 - turn]
+            if graph.kinds[factor] == WITH_ZEROS:
+                scope, stale = scope_of(graph, factor).axes, sweep == 0
+                for variable in scope:
+                    stale = stale or marks.changed[variable] > marks.checked[factor]
+                if stale:
+                    clock += 1
+                    marks.checked[factor], table = clock, graph.tables[graph.table_start[factor] :]
+                    if not _drop_states(domains, scope, table, marks.supported, marks.changed, clock):
+                        return False
+    return True
 
 
 @helper

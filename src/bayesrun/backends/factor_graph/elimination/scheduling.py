@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from bayesrun.backends.factor_graph.elimination.forward import Scratch, forward_pass
+from bayesrun.backends.factor_graph.elimination.packing import Packed, scope_of
 from bayesrun.backends.factor_graph.elimination.program import (
     ARENA,
+    DERIVATIVES,
     FORWARD_STEPS,
     FREE,
     JOINT,
@@ -35,36 +37,12 @@ _LOOSEST_FIT = 8  # classes
 
 @kernel
 def schedule(
-    sizes: Ints,
-    facts: Ints,
-    counts: Ints,
-    operation: Ints,
-    left: Ints,
-    right: Ints,
-    axis_start: Ints,
-    axes: Ints,
-    extent: Ints,
-    address: Ints,
-    role: Ints,
-    position: Ints,
-    uses: Ints,
-    mark: Ints,
-    layout: Ints,
-    order: Ints,
-    request: Ints,
-    bucket: Ints,
-    chain: Ints,
-    pile: Ints,
-    home: Ints,
-    adjoint: Ints,
-    vacant: Ints,
+    graph: Packed, program: Program, scratch: Scratch, order: Ints, home: Ints, adjoint: Ints, vacant: Ints
 ) -> float:
     """Finish the program, and return how many multiplications it makes."""
-    program = Program(facts, counts, operation, left, right, axis_start, axes, extent)
-    scratch = Scratch(role, position, uses, mark, layout)
-    targets, lane = request[: facts[TARGETS]], len(sizes) - 1
+    sizes, facts, layout = graph.sizes, program.facts, scratch.layout
     facts[STEPS] = facts[LEAVES] + 1
-    root = forward_pass(program, scratch, order[: facts[FREE]], bucket, chain, pile)
+    root = forward_pass(program, scratch, order[: facts[FREE]])
     facts[FORWARD_STEPS] = facts[STEPS]
 
     # A row of the answer is the log of the total, then the joint table or each marginal.
@@ -72,46 +50,38 @@ def schedule(
     facts[ROW_LENGTH] = 1
     if facts[TASK] == JOINT:
         rank = 0
-        for variable in targets:
+        for variable in program.request[: facts[TARGETS]]:
             facts[ROW_LENGTH] = min(facts[ROW_LENGTH], _LONGEST_ROW) * sizes[variable]
             layout[rank] = variable
-            rank += counts[variable] > 1
-        layout[rank] = lane
+            rank += program.counts[variable] > 1
+        layout[rank] = len(sizes) - 1
         facts[ROW_LENGTH] += 1
-        address[emit(program, STORE, emit(program, SUM, root, 0, layout[: rank + 1]), 0, layout[:0])] = 1
-    elif facts[TASK] == MARGINALS:
-        _backward_pass(program, scratch, targets, root, sizes, address, home, adjoint, bucket, chain, pile)
-    _allocate(program, address, pile, chain, adjoint, vacant)
+        program.address[emit(program, STORE, emit(program, SUM, root, 0, layout[: rank + 1]), 0, layout[:0])] = 1
+    elif facts[TASK] == MARGINALS or facts[TASK] == DERIVATIVES:
+        _backward_pass(graph, program, scratch, root, home, adjoint)
+    _allocate(program, scratch.pile, scratch.chain, adjoint, vacant)
 
     work = 0.0
     for step in range(facts[STEPS]):
-        if operation[step] == LOAD:
-            work += extent[step]
-        elif operation[step] < TOTAL:
-            work += max(product_size(program, mark, left[step], right[step]), extent[step])
+        if program.operation[step] == LOAD:
+            work += program.extent[step]
+        elif program.operation[step] < TOTAL:
+            size = product_size(program, scratch.mark, program.left[step], program.right[step])
+            work += max(size, program.extent[step])
     return work
 
 
 @helper
-def _backward_pass(
-    program: Program,
-    scratch: Scratch,
-    targets: Ints,
-    root: int,
-    sizes: Ints,
-    address: Ints,
-    home: Ints,
-    adjoint: Ints,
-    next_target: Ints,
-    first_target: Ints,
-    price: Ints,
-) -> None:
-    """Emit every target's marginal, as the outward pass of a junction tree does (Darwiche, 2003).
+def _backward_pass(graph: Packed, program: Program, scratch: Scratch, root: int, home: Ints, adjoint: Ints) -> None:
+    """Emit every target's marginal or every factor's adjoint, as a junction tree's outward pass (Darwiche, 2003).
 
     A marginal comes from any table that has the variable, its `home`, times the derivative of the total by that
     table, its `adjoint`. A table's adjoint is that of the product it went into, times the other operand.
     """
-    forward, layout, lane = program.facts[FORWARD_STEPS], scratch.layout, len(sizes) - 1
+    forward, layout, lane = program.facts[FORWARD_STEPS], scratch.layout, len(graph.sizes) - 1
+    targets, last_leaf = program.request[: program.facts[TARGETS]], program.facts[LEAVES]
+    last_leaf *= program.facts[TASK] == DERIVATIVES
+    next_target, first_target, price = scratch.bucket, scratch.chain, scratch.pile
     for variable in targets:
         home[variable] = 0
     for table in range(forward):
@@ -129,11 +99,11 @@ def _backward_pass(
     for at in range(len(targets)):
         next_target[at], first_target[home[targets[at]]] = first_target[home[targets[at]]], at
         column[at] = program.facts[ROW_LENGTH]
-        program.facts[ROW_LENGTH] += sizes[targets[at]]
+        program.facts[ROW_LENGTH] += graph.sizes[targets[at]]
     wanted = price
     for table in range(forward):
         inherited = program.operation[table] == SUM and (wanted[program.left[table]] or wanted[program.right[table]])
-        wanted[table] = int(table > 0 and (first_target[table] >= 0 or inherited))
+        wanted[table] = int(table > 0 and (first_target[table] >= 0 or inherited or table <= last_leaf))
 
     adjoint[root] = adjoint[0] = 0
     for table in range(forward - 1, -1, -1):
@@ -141,8 +111,14 @@ def _backward_pass(
         while at >= 0:
             layout[0], layout[1] = targets[at], lane
             marginal = emit(program, SUM, table, adjoint[table], layout[:2]) if table else 0
-            address[emit(program, STORE, marginal, at, layout[:0])] = column[at]
+            program.address[emit(program, STORE, marginal, at, layout[:0])] = column[at]
             at = next_target[at]
+        if 0 < table <= last_leaf:
+            step, entries = emit(program, STORE, adjoint[table], program.left[table], layout[:0]), 1
+            for variable in scope_of(graph, program.left[table]).axes:
+                entries *= graph.sizes[variable]
+            program.address[step] = program.facts[ROW_LENGTH]
+            program.facts[ROW_LENGTH] += entries
         if program.operation[table] == SUM:
             for side in range(2):
                 operand = program.right[table] if side else program.left[table]
@@ -157,9 +133,9 @@ def _backward_pass(
 
 
 @helper
-def _allocate(program: Program, address: Ints, last_use: Ints, chain: Ints, block_class: Ints, vacant: Ints) -> None:
+def _allocate(program: Program, last_use: Ints, chain: Ints, block_class: Ints, vacant: Ints) -> None:
     """Give each table a block of the arena: that of a dead table if one is large enough, and not far too large."""
-    facts, steps = program.facts, program.facts[STEPS]
+    facts, steps, address = program.facts, program.facts[STEPS], program.address
     for step in range(steps):
         last_use[step] = steps
         if program.operation[step] >= SUM:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,13 @@ from bayesrun.backends.factor_graph.elimination.contraction import BLOCK
 from bayesrun.backends.factor_graph.elimination.cost import HOPELESS, SECONDS_PER_OPERATION, Cost
 from bayesrun.backends.factor_graph.elimination.execution import execute
 from bayesrun.backends.factor_graph.elimination.ordering import EDGES, NO_ROOM, SWEEP, order_variables
-from bayesrun.backends.factor_graph.elimination.packing import Packed
+from bayesrun.backends.factor_graph.elimination.packing import Packed, without_factors
 from bayesrun.backends.factor_graph.elimination.program import ARENA, FREE, LARGEST, LEAVES, STEPS, WIDTH
 from bayesrun.backends.factor_graph.elimination.reduction import IMPOSSIBLE, INVALID, reduce_graph
 from bayesrun.backends.factor_graph.elimination.scheduling import BLOCK_CLASSES, schedule
 from bayesrun.backends.factor_graph.elimination.tracing import draw_descendants, trace_back
 from bayesrun.backends.factor_graph.graph import Evidence
-from bayesrun.native.kernels import Floats, Ints, Ints32, Kernel
+from bayesrun.native.kernels import Floats, Ints, Ints32, Kernel, Record
 from bayesrun.native.tiering import tiering
 
 NO_CASES = np.empty(0, dtype=np.int32)
@@ -30,7 +30,7 @@ _LARGEST_IDLE_ARENA = 1 << 23
 
 
 class Workspace:
-    """Named arrays. A kernel's leading parameters are the arrays of those names, which are bound to it once."""
+    """Named arrays. A kernel's leading parameters, or their fields, are the arrays of those names, bound once."""
 
     def __init__(self, packed: Packed) -> None:
         self.packed = packed
@@ -40,8 +40,8 @@ class Workspace:
         self._bound: dict[Kernel[..., Any], Callable[..., Any]] = {}
         self._add(np.int64, program.FACT_COUNT, "facts tally")
         self._add(np.int64, variables, "counts changed role free order candidate clique position uses mark bucket home")
-        self._add(np.int64, variables, "first_link degree is_dirty dirty heap_items heap_place")
-        self._add(np.float64, variables, "weight around fill log_size log_clique reached heap_key")
+        self._add(np.int64, variables, "first_link degree is_dirty dirty items place")
+        self._add(np.float64, variables, "weight around fill log_size log_clique reached key")
         self._add(np.int64, 3 * variables, "request")
         self._add(np.int64, int(packed.state_start[-1]), "states supported")
         self._add(np.int64, factors, "chosen checked")
@@ -60,7 +60,7 @@ class Workspace:
 
     def _add_private(self) -> None:
         """The arrays that running a program writes to."""
-        self._add(np.int64, 3 * _MOST_AXES, "digits loop_variable loop_length strides")
+        self._add(np.int64, 3 * _MOST_AXES, "digits variable length strides")
         self._add(np.int64, 3 * len(self._arrays["weights"]), "offsets")
         self._add(np.float64, len(self._arrays["extent"]), "shift")
         self._add(np.float64, 0, "values")
@@ -85,14 +85,10 @@ class Workspace:
 
         The effort suits so many `runs` of it, or the seconds that a `rival` way would take if that is less.
         """
-        facts, asked = self.facts, len(targets) + 2 * len(evidence)
-        self._request[:asked] = [*targets, *evidence, *evidence.values()]
-        status = self._call(reduce_graph, self._seconds_to_reduce, task, len(targets), len(evidence))
-        if status == INVALID:
-            raise ValueError("targets must be distinct, and variables and states must be those of the graph")
-        if status == IMPOSSIBLE:
+        if not self._reduce(task, targets, evidence):
             return None
-        cliques = self._order(runs * (3 if task == program.MARGINALS else 1), rival)
+        facts, passes = self.facts, 3 if task in (program.MARGINALS, program.DERIVATIVES) else 1
+        cliques = self._order(runs * passes, rival)
         if cliques >= HOPELESS:
             return Cost(HOPELESS, 0, 0, at_least=True)
         axes = len(self.packed.scopes) + _most_steps(facts[LEAVES], facts[FREE], len(targets)) * (facts[WIDTH] + 1)
@@ -103,14 +99,22 @@ class Workspace:
         operations = self._call(schedule, 6e-5 * facts[LEAVES])
         return Cost(operations, 8.0 * facts[ARENA], facts[LARGEST])
 
-    def _order(self, passes: int, rival: float) -> float:
+    def _reduce(self, task: int, targets: Sequence[int], evidence: Evidence) -> bool:
+        self._request[: len(targets) + 2 * len(evidence)] = [*targets, *evidence, *evidence.values()]
+        self.facts[program.TARGETS] = len(targets)
+        status = self._call(reduce_graph, self._seconds_to_reduce, task, len(evidence))
+        if status == INVALID:
+            raise ValueError("targets must be distinct, and variables and states must be those of the graph")
+        return bool(status != IMPOSSIBLE)
+
+    def _order(self, passes: int, rival: float, best: float = HOPELESS, log_limit: float = math.inf) -> float:
         """Try greedy orders for as long as that is cheap beside running the best of them."""
-        best, attempt, spent, size = HOPELESS, 0, 0.0, self.facts[FREE] + self.facts[LEAVES]
+        attempt, spent, size = 0, 0.0, self.facts[FREE] + self.facts[LEAVES]
         slots, stake = 16 << size.bit_length(), 3e-5 * size
         while True:
             if slots > len(self._arrays["edges"]):
                 self._add(np.int64, slots, "edges next_link link_target")
-            cost = self._call(order_variables, stake, slots, attempt, best)
+            cost = self._call(order_variables, stake, slots, attempt, best, log_limit)
             if cost == NO_ROOM:
                 slots *= 4
                 continue
@@ -124,13 +128,13 @@ class Workspace:
             else:
                 return best
 
-    def run(self, operations: float, cases: Ints32, answer: Floats) -> bool:
-        """Fill the rows of `answer`, which starts as zeros. Return whether the tables were left in logs."""
+    def run(self, operations: float, cases: Ints32, answer: Floats, logs: bool = False) -> bool:
+        """As `execute`."""
         if self.facts[ARENA] > len(self._arrays["values"]):
             self._arrays["values"] = np.empty(self.facts[ARENA])
             self._bound.pop(execute, None)
             self._bound.pop(trace_back, None)
-        return bool(self._call(execute, 5e-7 * operations + 3e-5 * self.facts[STEPS], cases, answer))
+        return bool(self._call(execute, 5e-7 * operations + 3e-5 * self.facts[STEPS], cases, answer, logs))
 
     def trace_back(self, rows: int, uniforms: Floats, in_logs: bool) -> Ints:
         """States of the targets, a row for each draw, from the tables that `run` left."""
@@ -144,6 +148,11 @@ class Workspace:
         uniforms = rng.random(len(draws) * len(variables))
         if len(uniforms):
             self._call(draw_descendants, 3e-6 * len(uniforms), variables, column_of, uniforms, draws.ravel())
+
+    def stored(self) -> tuple[list[int], Ints]:
+        """The target or factor of each table in a row of the answer, and where that table starts."""
+        steps = np.flatnonzero(self._arrays["operation"][: self.facts[STEPS]] == program.STORE)
+        return self._arrays["right"][steps].tolist(), self._arrays["address"][steps]
 
     def cliques(self) -> tuple[tuple[int, ...], tuple[tuple[int, ...], ...]]:
         """The variables in the order that the program eliminates them, and those in the product at each one."""
@@ -167,14 +176,30 @@ class Workspace:
     def _call(self, kernel: Kernel[..., Any], seconds_interpreted: float, *rest: Any) -> Any:
         bound = self._bound.get(kernel)
         if bound is None:
-            names = kernel.function.__code__.co_varnames[: len(kernel.parameters) - len(rest)]
-            arrays = [self._arrays[name] for name in names]
+            names, named = kernel.function.__code__.co_varnames, self._arrays.__getitem__
+            arrays = [
+                kind.maker._make(map(named, kind.fields)) if isinstance(kind, Record) else named(name)
+                for name, kind in zip(names, kernel.parameters[: len(kernel.parameters) - len(rest)], strict=False)
+            ]
             if not tiering.prefers_machine_code(kernel, seconds_interpreted):
                 return tiering.interpret(kernel.function, [*arrays, *rest])
             bound = self._bound[kernel] = kernel.bind(*arrays)
         return bound(*rest)
 
 
+def elimination_order(
+    sizes: Sequence[int], scopes: Iterable[tuple[int, ...]], stages: Mapping[int, int], limit: float = HOPELESS
+) -> dict[int, float]:
+    """The variables of `stages` in order, each with the size of its table. Those past the `limit` end their stage."""
+    space = Workspace(without_factors(sizes).with_scopes(list(filter(None, scopes))))
+    space._reduce(program.JOINT, (), {})
+    space._arrays["role"][list(stages)] = [program.SUMMED + stage for stage in stages.values()]
+    space._order(1, 0, math.inf, math.log(max(limit, 1)) + 1e-9)
+    rank = {variable: at for at, variable in enumerate(space._arrays["order"][: space.facts[FREE]].tolist())}
+    entries = np.exp(np.minimum(space._arrays["log_clique"], 600)).round().tolist()
+    return {own: entries[own] for own in sorted(stages, key=lambda own: (stages[own], rank.get(own, -1)))}
+
+
 def _most_steps(leaves: int, free: int, targets: int) -> int:
     """Each product uses up a table or a variable, and may bring a transposition and three adjoints."""
-    return 6 * leaves + 5 * free + 2 * targets + 16
+    return 7 * leaves + 5 * free + 2 * targets + 16
