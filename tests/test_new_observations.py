@@ -10,7 +10,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import bayesrun
-from bayesrun import evaluator
+from bayesrun import evaluator, rebound
 from bayesrun.errors import BayesError
 from bayesrun.model import conditions, series
 from bayesrun.planner import reduction, routes
@@ -57,7 +57,7 @@ QUERIES = [
 def short_chains_count_as_long():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(routes, "_LONG_CHAIN", 2)
-        for module in series, conditions, runs:
+        for module in series, conditions, runs, rebound:
             patch.setattr(module, "LONG", 2)
         yield
 
@@ -183,3 +183,83 @@ def test_other_kinds_of_model(text, query):
     for y in [3, 1, None, 2], [5, 0, None, 7], [0, 0, None, 0], [1, 2, 3, 4]:
         fresh = outcome(lambda: bayesrun.loads("data y\n" + text, {"y": y}).query(query))
         assert outcome(lambda: model.with_data(y=y).query(query)) == pytest.approx(fresh)
+
+
+GROWING = [
+    *(CHAIN + emissions for emissions in EMISSIONS),
+    CHAIN.replace("2..T]", "2..T + 3]") + EMISSIONS[3],
+    CHAIN + "node W[t in 1..T] ~ Bernoulli(Z[t] / 3)\nlikelihood y ~ Normal(Z + W, sd = 1)",
+    CHAIN + "node S ~ Bernoulli(0.4)\nlikelihood y ~ Poisson(if S then Z else 2)",
+    CHAIN + "let level[t in 1..T] = sin(t)\nlikelihood y[t in 1..T] ~ Normal(Z[t] * level[t], sd = 1)",
+    # Here a shorter model is not the start of a longer one.
+    CHAIN + "likelihood y[t in 1..T] ~ Poisson(Z[t] + t / T)",
+    CHAIN + "likelihood y[t in 1..T] ~ Poisson(Z[T + 1 - t])",
+    CHAIN + "likelihood y ~ Poisson(Z + length(Z))",
+    CHAIN + "likelihood y ~ Poisson(Z + sum(1 for t in 1..T))",
+    CHAIN + "let level[t in 1..T] = t\nlikelihood y ~ Poisson(Z + mean(level))",
+    CHAIN + "likelihood y[t in 1..T] ~ Poisson(Z[t] + sum(Z[t] for t in 1..6))",
+    CHAIN + "likelihood y[t in 1..T - 1] ~ Poisson(Z[t + 1])",
+    CHAIN + "likelihood y ~ Poisson(Z + Z[6])",
+    CHAIN + "likelihood y ~ Poisson(Z)\nobserve Z[T] = 2",
+    CHAIN + "likelihood y ~ Poisson(Z + ones(7))",
+    CHAIN + "let x = ones(300)\nlikelihood y ~ Poisson(Z)\nlikelihood x[t in 1..T] ~ Poisson(Z[t])",
+    CHAIN.replace("0.3, 0.7", "1 / T, 1 - 1 / T") + EMISSIONS[0],
+]
+ABOUT_STEPS = ["P(Z)", "map(Z)", "filter(Z)", "log_evidence()", "E(Z)", "P(Z = 2)", "SD(exp(Z))", "posterior(Z)"]
+
+
+@pytest.mark.parametrize("text", GROWING, ids=range(len(GROWING)))
+def test_other_lengths_and_gaps_equal_a_fresh_load(text):
+    rng = np.random.default_rng(len(text))
+    model = bayesrun.loads(text, {"y": np.full(STEPS, 2)})
+    others = ["P(Z[6])", "E(Z | Z[2] = 1)", "E(sum(Z))", "P(Z[T])", "E(Z * length(y))", "mpe()", "E(Y)", "map(Z[2])"]
+    for length, gaps in (5, 0), (STEPS, 0.3), (9, 0.3):
+        y = np.where(rng.random(length) < gaps, np.nan, np.sort(rng.integers(1, 4, length)))
+        for query in map(str, (*rng.choice(ABOUT_STEPS, 2, False), rng.choice(others))):
+            fresh = outcome(lambda: bayesrun.loads(text, {"y": y}).query(query))
+            assert outcome(lambda: model.with_data(y=y).query(query)) == pytest.approx(fresh), query
+
+
+@pytest.mark.parametrize("text", [GROWING[at] for at in (0, 1, 2, 3, 4, 5, 8, 9, len(EMISSIONS))])
+def test_other_lengths_and_gaps_need_no_new_plan(text, monkeypatch):
+    model, y = bayesrun.loads(text, {"y": np.full(STEPS, 2)}), [1, 2, np.nan, 2, 3, np.nan, 3, 2, 2, np.nan]
+    fresh, earlier = bayesrun.loads(text, {"y": y}), model.with_data(y=[2, 2, 3])
+    expected = [outcome(lambda: (earlier.query(query), fresh.query(query))[1]) for query in ABOUT_STEPS]
+    monkeypatch.setattr(evaluator, "build", None)
+    monkeypatch.setattr(reduction, "Reduction", None)
+    for query, own in zip(ABOUT_STEPS, expected, strict=True):
+        assert outcome(lambda: model.with_data(y=y).query(query)) == pytest.approx(own), query
+
+
+@pytest.mark.parametrize("flaw", [np.inf, -1, 2.5, 4, 1])
+def test_bad_values_of_another_length_are_refused_alike(flaw):
+    y = [1, np.nan, 2, flaw]
+    for text in CHAIN + EMISSIONS[3], (CHAIN + EMISSIONS[3]).replace("0.3, 0.7", "0, 1"):
+        model = bayesrun.loads(text, {"y": np.full(STEPS, 2)})
+        model.with_data(y=[2, 2]).query("P(Z)")
+        fresh = outcome(lambda: bayesrun.loads(text, {"y": y}).query("P(Z)"))
+        assert outcome(lambda: model.with_data(y=y).query("P(Z)")) == pytest.approx(fresh)
+
+
+@pytest.mark.parametrize(
+    "seen",
+    [
+        "likelihood y[t in 1..T, d in 1..2] ~ Normal(d * Z[t], sd = 1)",
+        "likelihood y[t in 1..T, *] ~ MultivariateNormal([Z[t], 0], cov = [[1, 0.5], [0.5, 1]])",
+    ],
+)
+def test_rows_of_another_length_with_a_count_of_their_own(seen, monkeypatch):
+    text, rng = (
+        CHAIN.replace("let T = length(y)", "data T") + seen + "\nquery E(Z); query map(Z)",
+        np.random.default_rng(0),
+    )
+    model, y = bayesrun.loads(text, {"y": np.ones((STEPS, 2)), "T": STEPS}), rng.normal(size=(12, 2))
+    model.with_data(y=y[:4], T=4).run()
+    y[5] = np.nan
+    fresh = bayesrun.loads(text, {"y": y, "T": 12}).run()
+    with monkeypatch.context() as patch:
+        patch.setattr(evaluator, "build", None)
+        answers = model.with_data(y=y, T=12).run()
+    for answer, own in zip(answers, fresh, strict=True):
+        assert flat(pickle.loads(pickle.dumps(answer)).value) == pytest.approx(flat(own.value))
+        assert answer.to_frame().shape == own.to_frame().shape

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bayesrun.answers import Answer, Answers
 from bayesrun.errors import BayesError, listing
@@ -19,6 +20,9 @@ from bayesrun.posteriors.base import Settings
 from bayesrun.queries.options import budget_of, on_cluster, settings_of
 from bayesrun.queries.question import Context
 from bayesrun.queries.reply import Failure, attempt
+
+if TYPE_CHECKING:
+    from bayesrun.rebound import Lender, Rebound
 
 
 class Model:
@@ -100,8 +104,14 @@ class Model:
         New values for what is only observed seldom need a new plan.
         """
         other = object.__new__(Model)
-        other._evaluator, other._settings = self._evaluator.with_data(_converted(data)), self._settings
+        other._evaluator, other._settings = self._lender.with_data(_converted(data)), self._settings
         return other
+
+    @cached_property
+    def _lender(self) -> Lender | Rebound:
+        from bayesrun.rebound import Lender, Rebound
+
+        return self._evaluator if isinstance(self._evaluator, Rebound) else Lender(self._evaluator)
 
     def draws(self, **options: Any) -> Any:
         """Draws from the posterior, as an xarray DataTree that ArviZ opens."""

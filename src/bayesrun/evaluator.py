@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from bayesrun.backends.trace import Trace
 from bayesrun.errors import BayesError, DataError, raise_all
@@ -23,9 +23,6 @@ from bayesrun.queries.question import Context, Question
 from bayesrun.queries.reply import Failure, Reply, attempt, reply_to
 from bayesrun.queries.statement import EVERYTHING, Query, lower_queries
 from bayesrun.syntax import nodes as ast
-
-if TYPE_CHECKING:
-    from bayesrun.rebound import Lender
 
 
 class Request(NamedTuple):
@@ -153,15 +150,6 @@ class Evaluator:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Evaluator, (self.declarations, self.data, Budget(self.budget.memory, threads=1), self._seed)
-
-    @cached_property
-    def _lender(self) -> Lender:
-        from bayesrun.rebound import Lender
-
-        return Lender(self)
-
-    def with_data(self, data: Mapping[str, DataValue]) -> Evaluator:
-        return self._lender.with_data(data)
 
     def lower(self, nodes: Sequence[ast.Query]) -> list[Query]:
         return lower_queries(self.model, nodes, self._again)

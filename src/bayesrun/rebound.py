@@ -1,62 +1,225 @@
-"""A model with new observations, which borrows the lowered queries and the plans of the model that it came from."""
+"""A model with new observations, which borrows the lowered queries and the plans of one that it is like.
+
+With the same shapes and gaps, that is the model that it came from. A chain that meets another length or new gaps
+borrows from a roomy model, whose stand-in data are at least as long and have no gaps.
+"""
 
 from __future__ import annotations
 
+import math
+import threading
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
-from typing import Any
+from contextlib import suppress
+from functools import cache, cached_property, lru_cache
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from bayesrun.errors import BayesError, DataError, LimitError, ModelError
 from bayesrun.evaluator import Evaluator
-from bayesrun.model.inputs import DataValue
-from bayesrun.model.rebinding import Rebinding
+from bayesrun.model.inputs import Cells, DataValue
+from bayesrun.model.lengths import Growth
+from bayesrun.model.rebinding import Rebinding, uses
+from bayesrun.model.series import LONG
+from bayesrun.planner.planner import Planner
+from bayesrun.planner.plans import Unplanned, cached
+from bayesrun.planner.rewrites import is_chain
 from bayesrun.posteriors.base import Settings
+from bayesrun.queries.functions import handler
+from bayesrun.queries.packed import Packed
+from bayesrun.queries.question import Context, Result
 from bayesrun.queries.reply import Reply
-from bayesrun.queries.statement import names_used
+from bayesrun.queries.scope import QueryScope
+from bayesrun.queries.statement import Query, names_used
+from bayesrun.syntax import nodes as ast
 from bayesrun.syntax.parser import parse_query
+
+# Queries that ask the planner about nothing but what they name, and those that take no argument.
+_OF_ONE, _OF_NONE = ("P", "posterior", "filter", "map", "E", "Var", "SD"), ("log_evidence", "mle", "mode")
+_LEAST_ROOM = 256  # steps
 
 
 class Lender:
+    """Gives a model new data."""
+
     def __init__(self, evaluator: Evaluator) -> None:
         self.evaluator, self._rebinding = evaluator, Rebinding.of(evaluator.model)
+        self._is_chain = is_chain(evaluator.model.laws)
+        self._growth = cache(lambda ranks: Growth(evaluator.declarations.statements, dict(ranks)))
+        self._roomy: dict[object, _Roomy | None] = {}
+        self._lock = threading.Lock()
+
+    @cached_property
+    def needs(self) -> tuple[frozenset[str] | None, bool]:
+        return _needs_of(self.evaluator.declarations.queries)
 
     def with_data(self, data: Mapping[str, DataValue]) -> Evaluator:
-        if (rebinding := self._rebinding.with_data(data)) is not None:
-            return Rebound(self, rebinding)
+        rebinding = self._rebinding.with_data(data)
+        # A short model is planned as a network, which keeps no plans.
+        long = rebinding is not None and any(len(cells.values) > LONG for cells in rebinding.data.values())
+        part = self._part(data) if self._is_chain and not long else None
+        return self.built(data) if rebinding is None and part is None else Rebound(self, data, rebinding, part)
+
+    def built(self, data: Mapping[str, DataValue]) -> Evaluator:
         return Evaluator(self.evaluator.declarations, {**self.evaluator.data, **data}, self.evaluator.budget)
+
+    def _part(self, data: Mapping[str, Any]) -> _Part | None:
+        """None unless the data are arrays of one length that are only observed, and numbers that are that length."""
+        if not all(isinstance(cells, Cells) for cells in data.values()):
+            return None
+        arrays = {name: cells for name, cells in data.items() if cells.values.ndim}
+        lengths = {len(cells.values) if name in arrays else cells.values.item() for name, cells in data.items()}
+        if len(lengths) != 1 or not arrays or not (own := self._rebinding.length(arrays)):
+            return None
+        length, ranks = int(*lengths), tuple((name, cells.values.ndim) for name, cells in data.items())
+        if length >= (growth := self._growth(ranks)).least:
+            room = max(_LEAST_ROOM, 1 << (length - 1).bit_length())
+            room += room == own  # A model that holds at two lengths has no shape that fits only by chance.
+        elif (room := length) != own:
+            return None
+        with suppress(DataError), self._lock:  # which other data may not have
+            roomy = cached(self._roomy, (ranks, room), lambda: self._with_room(data, room, growth))
+            return roomy.part(arrays, room - length) if roomy else None
+        return None
+
+    def _with_room(self, data: Mapping[str, Any], room: int, growth: Growth) -> _Roomy | None:
+        with suppress(ModelError, LimitError), self.evaluator.budget.in_force():
+            return _Roomy(self.built({name: _stand_in(cells, room) for name, cells in data.items()}), growth)
+        return None
+
+
+def _stand_in(cells: Cells, room: int) -> Cells:
+    if not cells.values.ndim:
+        return cells._replace(values=np.array(float(room)))
+    rows = cells.values.reshape(len(cells.values), -1)
+    rows = np.where(np.isnan(rows), np.nan_to_num(np.fmax.reduce(rows), nan=1), rows)
+    return cells._replace(values=np.resize(rows, (room, *cells.values.shape[1:])))
+
+
+class _Roomy:
+    def __init__(self, evaluator: Evaluator, growth: Growth) -> None:
+        self.evaluator, self._growth, self._rebinding = evaluator, growth, Rebinding.of(evaluator.model)
+        growing = (variable for variable in evaluator.model.variables if variable.name in growth.beyond)
+        self._widths = {variable: math.prod(variable.shape[1:]) for variable in growing}
+        self._steps: dict[object, tuple[float, int]] = {}
+
+    def part(self, arrays: Mapping[str, Cells], cut: int) -> _Part | None:
+        sizes = {variable: variable.size - cut * width for variable, width in self._widths.items()}
+        rebinding = self._rebinding.with_data(arrays, sizes)
+        return _Part(self, rebinding, self.evaluator.planner.rebound(rebinding), cut) if rebinding else None
+
+    def steps(self, query: Query) -> tuple[float, int]:
+        """The least length at which a query means the same, and the steps of its answer if that grows."""
+        if query.shared not in self._steps:
+            call = query.node.expression
+            assert isinstance(call, ast.Call)
+            needs, rest = self._growth.needs, (call.given, query.node.given, query.node.options)
+            least = max(needs(call.arguments, whole=True), needs(rest))
+            if call.function in ("mle", "mode") and any(variable.role == "prior" for variable in self._widths):
+                least = math.inf
+            grows = needs(call.arguments) > needs(call.arguments, whole=True)
+            self._steps[query.shared] = (
+                least,
+                QueryScope(query.shared).value(call.arguments[0]).shape[0] if grows else 0,
+            )
+        return self._steps[query.shared]
+
+
+class _Part(NamedTuple):
+    """Data that fill a roomy model but for their gaps, and for the last steps, which are `cut`."""
+
+    roomy: _Roomy
+    rebinding: Rebinding
+    planner: Planner
+    cut: int
+
+    def serves(self, names: frozenset[str] | None) -> bool:
+        return names is not None and names.isdisjoint(self.rebinding.stale)
+
+    def trimmed(self, query: Query, result: Result) -> Result:
+        if not self.cut:
+            return result
+        least, steps = self.roomy.steps(query)
+        if least > len(next(iter(self.rebinding.data.values())).values):
+            raise Unplanned
+        if not steps:
+            return result
+        whole, labels = result.content, result.labels
+        regular = isinstance(whole, Packed) and not len(whole) % steps
+        if not regular or (content := whole.head(len(whole) // steps * (steps - self.cut))) is None:
+            raise Unplanned
+        return result._replace(content=content, detail=None, labels=labels and (labels[0][: -self.cut], *labels[1:]))
 
 
 class Rebound(Evaluator):
     """It is built from its declarations only for what it cannot borrow."""
 
-    def __init__(self, lender: Lender, rebinding: Rebinding) -> None:
-        self._lender, self._rebinding, origin = lender, rebinding, lender.evaluator
+    def __init__(
+        self, lender: Lender, data: Mapping[str, DataValue], rebinding: Rebinding | None, part: _Part | None
+    ) -> None:
+        self._lender, self._new, self._part, origin = lender, data, part, lender.evaluator
         self.declarations, self.budget, self._seed = origin.declarations, origin.budget, origin._seed
-        self.data, self._planner = {**origin.data, **rebinding.data}, origin.planner.rebound(rebinding)
+        self.data, self._planner = {**origin.data, **data}, origin.planner.rebound(rebinding) if rebinding else None
 
     @cached_property
     def _built(self) -> Evaluator:
-        return Evaluator(self.declarations, self.data, self.budget)
+        with self.budget.in_force():
+            return self._lender.built(self._new)
 
     model = property(lambda self: self._built.model)
     planner = property(lambda self: self._built.planner)
 
     def with_data(self, data: Mapping[str, DataValue]) -> Evaluator:
-        return self._lender.with_data({**self._rebinding.data, **data})
+        return self._lender.with_data({**self._new, **data})
 
     def ask(self, text: str, settings: Settings, given: Mapping[str, Any] | None) -> Reply:  # type: ignore[override]
-        if self._may_borrow(_names_used(text)):
+        names, plain = _needs(text)
+        if (part := self._part) and given is None and plain and part.serves(names):
+            with suppress(BayesError, Unplanned):
+                reply = part.roomy.evaluator.ask(text, settings, None, part.planner)
+                return self._own(part, reply, text, settings)
+        if self._may_borrow(names):
             return self._lender.evaluator.ask(text, settings, given, self._planner)
         return self._built.ask(text, settings, given)
 
     def run(self, settings: Settings) -> tuple[list[Reply], Sequence[str]]:  # type: ignore[override]
-        if all(map(self._may_borrow, map(names_used, self.declarations.queries))):
+        names, plain = self._lender.needs
+        if (part := self._part) and plain and part.serves(names):
+            with suppress(BayesError, Unplanned):
+                replies, notes = part.roomy.evaluator.run(settings, part.planner)
+                return [self._own(part, reply, at, settings) for at, reply in enumerate(replies)], notes
+        if self._may_borrow(names):
             return self._lender.evaluator.run(settings, self._planner)
         return self._built.run(settings)
 
     def _may_borrow(self, names: frozenset[str] | None) -> bool:
-        return names is not None and names.isdisjoint(self._rebinding.data)
+        return self._planner is not None and names is not None and names.isdisjoint(self._new)
+
+    def _own(self, part: _Part, reply: Reply, asked: str | int, settings: Settings) -> Reply:
+        """`asked` is the query's text, or its place in the file."""
+
+        def origin() -> tuple[Query, Context]:
+            return self.query(asked) if isinstance(asked, str) else self.queries[asked], self.context(settings)
+
+        assert reply.origin is not None
+        return Reply(reply.node, part.trimmed(reply.origin()[0], reply.result), None, origin)
+
+
+def _needs_of(nodes: Sequence[ast.Query]) -> tuple[frozenset[str] | None, bool]:
+    """The names that some queries read, if they may be borrowed at all, and whether a roomy model may answer them."""
+    used = [names for node in nodes if (names := names_used(node)) is not None]
+    names = frozenset[str]().union(*used) if nodes and len(used) == len(nodes) else None
+    return names, names is not None and all(_is_plain(node) and node.name not in names for node in nodes)
+
+
+def _is_plain(node: ast.Query) -> bool:
+    call = node.expression
+    if not isinstance(call, ast.Call) or call.named or len(call.arguments) > 1:
+        return False
+    queries = sum(isinstance(use, ast.Call) and handler(use.function) is not None for use in uses(node))
+    return queries == 1 and call.function in (_OF_ONE if call.arguments else _OF_NONE)
 
 
 @lru_cache(maxsize=2048)
-def _names_used(text: str) -> frozenset[str] | None:
-    return names_used(parse_query(text, "<query>"))
+def _needs(text: str) -> tuple[frozenset[str] | None, bool]:
+    return _needs_of([parse_query(text, "<query>")])

@@ -7,9 +7,13 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from bayesrun.algebra.arrays import known
+from bayesrun.algebra.graph import Array, Positions
 from bayesrun.algebra.operations import Floats
 from bayesrun.model.expressions.labels import match_state, number_text
+from bayesrun.model.expressions.values import counting
 from bayesrun.model.inputs import Cells
+from bayesrun.model.laws import Law
 from bayesrun.model.variables import Element, RandomVariable
 
 LONG = 30  # elements
@@ -69,21 +73,24 @@ class Series(Mapping[Element, float]):
         return all(np.array_equal(values, other.arrays[v], equal_nan=True) for v, values in self.arrays.items())
 
 
-def held_by(variable: RandomVariable, cells: Cells) -> Floats | None:
+def values_of(law: Law) -> Floats:
+    """What the rows of a law hold, or nothing if any of that is unknown."""
+    values = known(Array(law.value.expr, (law.plate, *law.value.dims)))
+    return np.empty(0) if values is None else values
+
+
+def rows_at(values: Floats, places: Positions | None) -> Floats:
+    """The rows of `places` that some flat values reach to, filled in. With no places, all the values."""
+    return values if places is None else values[places[places < len(values)]].reshape(-1, *places.shape[1:])
+
+
+def held_by(variable: RandomVariable, cells: Cells, shape: tuple[int, ...] | None = None) -> Floats | None:
     """What the elements of a long variable hold if they are seen to be some plain numbers or truth values.
 
-    This is the quick way. None leaves anything less plain, and any fault, to `findings_of`.
+    The cells may be the first rows of a `shape`. None leaves anything less plain, and any fault, to `findings_of`.
     """
-    values = cells.values
-    if (
-        variable.size <= LONG
-        or cells.kind == "text"
-        or cells.labels
-        or cells.spellings
-        or values.shape != variable.shape
-    ):
-        return None
-    if not all(isinstance(labels, range) and labels.start == 1 for labels in variable.domain):
+    values, plain = cells.values, not (cells.kind == "text" or cells.labels or cells.spellings)
+    if variable.size <= LONG or not plain or variable.domain != counting(shape or values.shape):
         return None
     values = values.ravel()
     if variable.states is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -17,6 +17,7 @@ from bayesrun.errors import Span
 from bayesrun.model.expressions.labels import number_text
 
 T = TypeVar("T")
+_FEW_NAMES, _KEPT_NAMES = 1 << 8, 1 << 17
 Role: TypeAlias = Literal["prior", "node", "missing", "predictive"]
 # What each position along a dimension is called: whole numbers that run on, or any numbers or texts.
 Labels: TypeAlias = range | tuple[float, ...] | tuple[str, ...]
@@ -63,7 +64,8 @@ class ElementNames(Sequence[str]):
     def __getitem__(self, at: Any) -> Any:
         """Also at an array of places."""
         if isinstance(at, slice):
-            return self if len(places := range(len(self))[at]) == len(self) and places.step == 1 else self[[*places]]
+            positions = np.arange(*at.indices(len(self))) if self._positions is None else self._positions[at]
+            return ElementNames(self._name, self._domain, positions)
         if np.ndim(at):
             at = np.asarray(at, np.intp)
             return ElementNames(self._name, self._domain, at if self._positions is None else self._positions[at])
@@ -71,11 +73,17 @@ class ElementNames(Sequence[str]):
         return element_name(self._name, self._domain, position)
 
     def __iter__(self) -> Iterator[str]:
-        if self._positions is None:
-            return iter(element_names(self._name, self._domain))
-        if 20 * len(self) < math.prod(map(len, self._domain)):
-            return (element_name(self._name, self._domain, at) for at in self._positions.tolist())
-        return map(element_names(self._name, self._domain).__getitem__, self._positions.tolist())
+        size, positions = math.prod(map(len, self._domain)), self._positions
+        if positions is not None and 20 * len(positions) < size and size > _FEW_NAMES:
+            return (element_name(self._name, self._domain, at) for at in positions.tolist())
+        names = (_all_names if size <= _KEPT_NAMES else _all_names.__wrapped__)(self._name, self._domain)
+        return iter((names if positions is None else names[positions]).tolist())  # type: ignore[no-any-return]
+
+
+@lru_cache(maxsize=8)
+def _all_names(name: str, domain: tuple[Labels, ...]) -> np.ndarray:
+    """A loaded model is asked about the same elements again and again."""
+    return np.fromiter(element_names(name, domain), object)
 
 
 class Range(NamedTuple):

@@ -18,7 +18,8 @@ from bayesrun.model.laws import Law, Problem
 from bayesrun.model.model import Model
 from bayesrun.model.networks import Column, TableLaw
 from bayesrun.model.variables import Element, name_of
-from bayesrun.planner.planner import Planner, cached
+from bayesrun.planner.planner import Planner
+from bayesrun.planner.plans import cached
 from bayesrun.planner.situation import Situation
 from bayesrun.planner.strategies import Strategist
 from bayesrun.posteriors.base import Estimate, Posterior, Settings

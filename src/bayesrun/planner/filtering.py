@@ -29,9 +29,8 @@ class Filter(Planner):
     """Answers for all times in one pass, or raises `Declined`. Then `timing.until` gives the problem of one time."""
 
     def __init__(self, planner: Planner, situation: Situation, variable: RandomVariable) -> None:
-        super().__init__(planner._base, planner._rebinding, planner._plans)
-        self._posterior, self._situation, self._scope = None, situation, variable
-        self._variable = variable
+        super().__init__(planner._base, planner._rebinding, planner._plans.shared(planner._rebinding, variable))
+        self._posterior, self._situation, self._variable = None, situation, variable
 
     @cached_property
     def timing(self) -> Timing:

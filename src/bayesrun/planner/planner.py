@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,9 +14,8 @@ from bayesrun.errors import Declined, Impossible
 from bayesrun.model.conditions import Conditions, finding_text
 from bayesrun.model.laws import Problem
 from bayesrun.model.model import Model
-from bayesrun.model.series import Series
 from bayesrun.model.variables import RandomVariable
-from bayesrun.planner.plans import Inputs, Plan, plan_of
+from bayesrun.planner.plans import Asked, Plans, Solved, Unplanned, cached
 from bayesrun.planner.rewrites import Rewrites
 from bayesrun.planner.routes import ON_CHAINS, ON_NETWORKS, Routes, gaussian_method, is_long_chain, is_network, refusal
 from bayesrun.planner.situation import Situation
@@ -29,15 +28,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _ON_NETWORKS = ON_NETWORKS | {None}
-_PLANNED = ("elimination", "junction_tree", "gaussian", "kalman")
-_KEPT, _MOST_WITHDRAWN = 32, 100
+_MOST_WITHDRAWN = 100
 
 
-def cached(cache: dict[object, T], key: object, make: Callable[[], T]) -> T:
-    cache[key] = found = cache.pop(key) if key in cache else make()
-    if len(cache) > _KEPT:
-        del cache[next(iter(cache))]
-    return found
+def _log_evidence(posterior: Posterior, _: Sequence[Array]) -> Estimate:
+    return posterior.log_evidence()
 
 
 def planner_for(model: Model) -> Planner:
@@ -49,19 +44,12 @@ def planner_for(model: Model) -> Planner:
 
 
 class Planner:
-    """A model whose variables are all discrete is grounded once, and any evidence is entered into that one graph.
+    """A model whose variables are all discrete is grounded once, and any evidence is entered into that one graph."""
 
-    The planners of a model and of its rebindings share their `plans`.
-    """
-
-    _scope: object = None  # what else a plan of this planner depends on
-
-    def __init__(
-        self, model: Model, rebinding: Rebinding | None = None, plans: dict[object, Plan] | None = None
-    ) -> None:
-        self._base, self._rebinding, self._plans = model, rebinding, {} if plans is None else plans
+    def __init__(self, model: Model, rebinding: Rebinding | None = None, plans: Plans | None = None) -> None:
+        self._base, self._rebinding, self._plans = model, rebinding, plans or Plans()
         self.observed = model.observed if rebinding is None else rebinding.observed
-        self._latest_rebound: tuple[object, object, Posterior] | None = None
+        self._partial = rebinding is not None and rebinding.sizes is not None  # then only plans may answer
         self._reductions: dict[object, Reduction] = {}
         self._routes: dict[object, Routes] = {}
         self._rewrites: dict[object, Rewrites] = {}
@@ -73,7 +61,7 @@ class Planner:
         return self._base if self._rebinding is None else self._rebinding.model
 
     def rebound(self, rebinding: Rebinding) -> Planner:
-        return Planner(self._base, rebinding, self._plans)
+        return Planner(self._base, rebinding, self._plans.shared(rebinding))
 
     @cached_property
     def _posterior(self) -> Callable[[Conditions, Settings, Trace | None], NetworkPosterior] | None:
@@ -103,7 +91,7 @@ class Planner:
 
     @cached_property
     def _is_long_chain(self) -> bool:
-        return is_long_chain(Problem(tuple(self.model.laws)), bool(self._rebinding))
+        return is_long_chain(Problem(tuple(self._base.laws)), bool(self._rebinding))
 
     def settled(self, situation: Situation) -> Situation:
         """The same situation, with any finding that is really a choice stated as an intervention."""
@@ -115,7 +103,11 @@ class Planner:
         """The answer from the posterior of the whole model, if that is a network that can give one."""
         if situation.laws or (situation.prior and self.model.observations) or settings.method not in _ON_NETWORKS:
             return None
-        if (settings.method in ON_CHAINS and self._is_long_chain) or (posterior := self._posterior) is None:
+        if (
+            self._partial
+            or (settings.method in ON_CHAINS and self._is_long_chain)
+            or (posterior := self._posterior) is None
+        ):
             return None
         try:
             return question(posterior(situation.conditions, settings, trace))
@@ -133,8 +125,9 @@ class Planner:
         trace: Trace | None = None,
     ) -> T:
         """`question` gets a posterior that covers the targets, and the targets with known elements filled in."""
-        inputs = None if trace else self._inputs(situation)
-        if inputs and (found := self._by_plan(situation, inputs, targets, question, settings)):
+        asked = Asked(situation, tuple(targets), settings)
+        key = None if trace else self._plans.key(asked)
+        if found := self._by_plan(key, asked, question):
             return found[0]
         stated = all(isinstance(s, RandomVariable) and s.states for target in targets for s in target.expr.sources)
         if stated and (
@@ -145,8 +138,7 @@ class Planner:
             problem, fixed = self.problem(situation, targets, settings)
             routes = self._routes_for(problem, settings._replace(bulky=frozenset()))
             answer, posterior = routes.ask(lambda own: (question(own, fixed), own), trace, settings.bulky)
-            if inputs:
-                self._keep_plan(situation, inputs, targets, settings, posterior, problem, fixed)
+            self._keep(key, asked, Solved(posterior, problem, fixed))
             return answer
 
     def solve(
@@ -157,76 +149,45 @@ class Planner:
         solver: tuple[Callable[[Problem, Settings, Any], Any], str],
         question: Callable[[Any, Sequence[Array]], T],
     ) -> T:
-        """As `ask`, but of something other than a posterior, made for a goal. It too must have `with_observed`."""
-        (make, goal), inputs = solver, self._inputs(situation)
-        named = settings._replace(method=goal)
-        if inputs and (found := self._by_plan(situation, inputs, targets, question, named)):
+        """As `ask`, but of something other than a posterior, made for a goal. It too must be like a `Rebindable`."""
+        make, goal = solver
+        key = self._plans.key(asked := Asked(situation, tuple(targets), settings._replace(method=goal)))
+        if found := self._by_plan(key, asked, question, lambda problem: make(problem, settings, goal)):
             return found[0]
         problem, fixed = self.problem(situation, targets, settings)
         answer = question(made := make(problem, settings, goal), fixed)
-        if inputs:
-            self._keep_plan(situation, inputs, targets, named, made, problem, fixed)
+        self._keep(key, asked, Solved(made, problem, fixed))
         return answer
-
-    def _inputs(self, situation: Situation) -> Inputs:
-        findings = situation.conditions.findings
-        arrays: Inputs = findings.arrays if isinstance(findings, Series) else {}  # type: ignore[assignment]
-        return arrays if self._rebinding is None else {**self._rebinding.values, **arrays}  # type: ignore[dict-item]
-
-    def _plan_key(
-        self, situation: Situation, inputs: Inputs, targets: Sequence[Array] | None, settings: Settings
-    ) -> object:
-        conditions = situation.conditions
-        rest = conditions._replace(findings={}) if isinstance(conditions.findings, Series) else conditions
-        asked = targets and tuple(targets)
-        return (
-            self._scope,
-            tuple(inputs),
-            rest.key() if rest else None,
-            situation[1:],
-            targets is None,
-            asked or (),
-            settings,
-        )
-
-    def _keep_plan(
-        self,
-        situation: Situation,
-        inputs: Inputs,
-        targets: Sequence[Array] | None,
-        settings: Settings,
-        posterior: Any,
-        problem: Problem,
-        fixed: Sequence[Array],
-    ) -> None:
-        if hasattr(posterior, "with_observed"):
-            read = {source for target in targets or () for source in target.expr.sources}
-            laws = self._rebinding.laws if self._rebinding else {}
-            plan = plan_of(posterior, problem, fixed, self._reduction(situation), inputs, laws, read)
-            if len(self._plans) >= _KEPT:
-                self._plans.clear()
-            self._plans[self._plan_key(situation, inputs, targets, settings)] = plan
 
     def _by_plan(
         self,
-        situation: Situation,
-        inputs: Inputs,
-        targets: Sequence[Array] | None,
-        question: Callable[[Posterior, Sequence[Array]], T],
-        settings: Settings,
+        key: object,
+        asked: Asked,
+        question: Callable[[Any, Sequence[Array]], T],
+        make: Callable[[Problem], Any] | None = None,
     ) -> tuple[T] | None:
-        """The answer, if a plan gives one. Whatever goes wrong is left to planning afresh, which can say why."""
-        plan = self._plans.get(self._plan_key(situation, inputs, targets, settings))
-        if plan is None or (observed := plan.observed(inputs)) is None:
-            return None
         with self._lock:
-            try:
-                latest, findings = self._latest_rebound, situation.conditions.findings
-                if latest is None or latest[0] is not plan.posterior or latest[1] is not findings:
-                    self._latest_rebound = latest = plan.posterior, findings, plan.posterior.with_observed(observed)
-                return (question(latest[2], plan.targets),)
-            except (Declined, Impossible):
-                return None
+            if self._partial and key not in self._plans:
+                self._keep(key, asked, self._unasked(asked, make))
+            found = None if key is None else self._plans.answer(key, asked, question)
+        if found is None and self._partial:
+            raise Unplanned
+        return found
+
+    def _unasked(self, asked: Asked, make: Callable[[Problem], Any] | None) -> Solved | None:
+        """What would answer for the model's own data, if that is quickly made."""
+        situation, targets, settings = asked
+        with suppress(Declined, Impossible):
+            parts = self._reduction(situation).problems(())
+            problem, fixed = (parts[0], []) if targets is None else self.problem(situation, targets, settings)
+            if targets is not None or len(parts) == 1:
+                made = make(problem) if make else self._routes_for(problem, settings).in_one_pass()
+                return Solved(made, problem, fixed)
+        return None
+
+    def _keep(self, key: object, asked: Asked, solved: Solved | None) -> None:
+        if key is not None:
+            self._plans.keep(key, asked, solved, self._reduction(asked.situation))
 
     def problem(
         self, situation: Situation, targets: Sequence[Array], settings: Settings
@@ -246,21 +207,19 @@ class Planner:
             return merged([parts[at] for at in sorted(touched)]), fixed
 
     def log_evidence(self, situation: Situation, settings: Settings, trace: Trace | None) -> Estimate:
-        inputs = None if trace else self._inputs(situation)
-        if inputs and (planned := self._by_plan(situation, inputs, None, lambda own, _: own.log_evidence(), settings)):
+        asked = Asked(situation, None, settings)
+        key = None if trace else self._plans.key(asked)
+        if planned := self._by_plan(key, asked, _log_evidence):
             return planned[0]
         if found := self.on_network(situation, lambda network: network.log_evidence(), settings, trace):
             return found
         with self._lock, self._naming_conflicts(situation, settings):
             self._check_method(settings)
             problems = self._reduction(situation).problems(())
-            routes = [
-                self._routes_for(p, settings if p.variables else settings._replace(method=None)) for p in problems
-            ]
-            parts = [own.log_evidence(trace) for own in routes]
-            if inputs and len(parts) == 1 and parts[0].method in _PLANNED:
-                posterior = routes[0].ask(lambda own: own, None)
-                self._keep_plan(situation, inputs, None, settings, posterior, problems[0], ())
+            plain = settings._replace(method=None)
+            parts = [self._routes_for(p, settings if p.variables else plain).log_evidence(trace) for p in problems]
+            if key is not None and problems and problems[0].variables:
+                self._keep(key, asked, self._unasked(asked, None))
         methods = [part.method for part in parts]
         whole = combine(parts)
         error = None if whole.mcse is None else float((whole.mcse**2).sum() ** 0.5)

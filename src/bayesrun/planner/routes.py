@@ -117,6 +117,12 @@ class Routes:
             raise last or Declined("the method does not run along a chain")
         raise refusal(self.settings.method, last or Declined(self._unsuited()))
 
+    def in_one_pass(self) -> Posterior:
+        """The posterior of a chain or a Gaussian model, if that is the first that would be tried."""
+        if (route := next(self._routes(), None)) not in ("chain", "gaussian"):
+            raise Declined("it takes more than one pass")
+        return self._posterior(route, "", None)
+
     def log_evidence(self, trace: Trace | None) -> Estimate:
         def question(posterior: Posterior) -> Estimate:
             found = posterior.log_evidence()

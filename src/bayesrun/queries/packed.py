@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import repeat
 from typing import Any, SupportsFloat
 
 import numpy as np
@@ -16,6 +17,7 @@ from bayesrun.posteriors.base import Estimate, Form, Marginal
 from bayesrun.posteriors.marginals import Marginals
 
 _POINTS = np.array([0.5, 0.025, 0.975])
+_AT_ONCE = 128  # dicts, so that they stay in the processor's cache
 _STATISTICS = ("mean", "sd", "median", "interval")
 
 
@@ -23,12 +25,15 @@ def plain(numbers: Any) -> Any:
     """A number or an array as strict JSON holds it."""
     if numbers is None:
         return None
-    array = np.asarray(numbers, dtype=np.float64)
+    if isinstance(numbers, float) and math.isfinite(numbers):
+        return float(numbers) + 0.0
+    array = np.array(numbers, dtype=np.float64)
+    array += 0.0  # which makes -0.0 plain 0.0
     if np.isfinite(array).all():
-        return (array + 0.0).tolist()
-    if array.ndim:
-        return [plain(part) for part in array]
-    return None if math.isnan(array) else "inf" if array > 0 else "-inf"
+        return array.tolist()
+    mixed = array.astype(object)
+    mixed[np.isnan(array)], mixed[array == np.inf], mixed[array == -np.inf] = None, "inf", "-inf"
+    return mixed.tolist()
 
 
 class Packed(ABC):
@@ -48,10 +53,17 @@ class Packed(ABC):
     def first(self, count: int) -> Any:
         """The value, with only so many of its entries."""
 
+    def head(self, count: int) -> Packed | None:
+        """The answer about only the first elements, if it is about elements."""
+        return None
+
 
 class Numbers(Packed):
     def __init__(self, array: np.ndarray) -> None:
         self.array = array
+
+    def head(self, count: int) -> Packed:
+        return Numbers(self.array[:count])
 
     def first(self, count: int) -> Any:
         return plain(self.array[:count])
@@ -63,10 +75,19 @@ class Tables(Packed):
     def __init__(self, names: Sequence[str], states: tuple[str, ...], array: np.ndarray) -> None:
         self.names, self.states, self.array = names, states, array
 
+    def head(self, count: int) -> Packed:
+        return Tables(self.names[:count], self.states, self.array[:count])
+
     def first(self, count: int) -> Any:
-        rest, states = iter(self.array[:count].ravel().tolist()), self.states
-        # `zip` stops at the last state without taking another entry.
-        return {name: dict(zip(states, rest)) for name in self.names[:count]}  # noqa: B905
+        """Copying a dict and filling it in is twice as quick as making one."""
+        array = self.array[:count]
+        tables = list(map(dict.copy, repeat(dict.fromkeys(self.states), len(array))))
+        for start in range(0, len(array), _AT_ONCE):
+            some = tables[start : start + _AT_ONCE]
+            for state, chances in zip(self.states, array[start : start + _AT_ONCE].T.tolist(), strict=True):
+                for table, chance in zip(some, chances, strict=True):
+                    table[state] = chance
+        return dict(zip(self.names[:count], tables, strict=True))
 
 
 class Summaries(Packed):
@@ -80,7 +101,10 @@ class Summaries(Packed):
 
     @cached_property
     def array(self) -> np.ndarray:  # type: ignore[override]
-        return self._marginals.summaries(_POINTS)
+        return self._marginals.summaries(_POINTS)[: len(self)]
+
+    def head(self, count: int) -> Packed:
+        return Summaries(self.names[:count], self._marginals)
 
     def first(self, count: int) -> Any:
         rows = zip(self.names[:count], self._marginals, plain(self.array[:count]), strict=False)
@@ -98,12 +122,15 @@ class Assignment(Packed):
     def __reduce__(self) -> tuple[Any, ...]:
         return Assignment, (self.names, self.states, self.array, float(self._log_chance))
 
+    def head(self, count: int) -> Packed:
+        return Assignment(self.names[:count], self.states, self.array[:count], self._log_chance)
+
     def first(self, count: int) -> Any:
-        positions, log = self.array[:count].tolist(), float(self._log_chance)
+        positions, log = self.array[:count], float(self._log_chance)
         if len(self.states) == 1:
-            chosen = map(self.states[0].__getitem__, positions)
+            chosen = np.array(self.states[0], object).take(positions.astype(np.intp, copy=False)).tolist()
         else:
-            chosen = map(tuple.__getitem__, self.states, positions)
+            chosen = map(tuple.__getitem__, self.states, positions.tolist())
         assignment = dict(zip(self.names[:count], chosen, strict=True))
         return {"assignment": assignment, "probability": math.exp(log), "log_probability": log}
 

@@ -5,116 +5,145 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from bayesrun.algebra.graph import Positions
-from bayesrun.backends.chains import passes
-from bayesrun.backends.chains.layout import Layout, Places
+from bayesrun.backends.chains import passes, quick
+from bayesrun.backends.chains.layout import Extent, Layout, Places
+from bayesrun.backends.chains.runs import FLOOR, NEGLIGIBLE
+from bayesrun.backends.chains.stages import Plan
 from bayesrun.errors import Declined, Impossible
-from bayesrun.native.kernels import Floats, Ints
+from bayesrun.model.series import LONG
+from bayesrun.native.kernels import Floats, Ints, Kernel
 from bayesrun.native.tiering import tiering
 
+Clamps: TypeAlias = Sequence[tuple[Places, int]]  # single elements, each held in a state
 _SLACK = 1e20
 _NO_COUNTS = np.empty(0)
 
 
 class Chain:
-    """Each pass runs when it is first needed, and raises `Impossible` if the evidence is."""
+    """Each pass runs when it is first needed, and raises `Impossible` if the evidence is.
 
-    def __init__(self, layout: Layout, data: Floats) -> None:
-        self.layout, self._data = layout, data
+    The passes go as far as the `extent`. What they find has room for the whole layout, with zeros for the rest.
+    """
+
+    def __init__(self, layout: Layout, plan: Plan, extent: Extent) -> None:
+        self.layout, self.extent, self._plan = layout, extent, plan
+        self._room = np.empty if extent.stages == layout.whole.stages else np.zeros
         self._log_evidence: float | None = None
-        self._kept: Floats | None = None
-        self._in_logs = False  # whether the quick forward pass has given up
 
-    def _emitted(self, clamps: Sequence[tuple[Places, int]] = ()) -> tuple[float, Floats]:
-        layout, messages = self.layout, np.empty(self.layout.length)
-        total = _planned(layout.run(layout.kernels.emit, self._data, messages))
+    def _run(self, kernel: Kernel[..., Any], messages: Floats, *rest: Any, times: int = 1) -> Any:
+        return tiering.run(kernel, times * self.layout.operations, self._plan, messages[: self.extent.cells], *rest)
+
+    def _work(self) -> Floats:
+        return np.empty(3 * self.layout.room)
+
+    def _emitted(self, clamps: Clamps = ()) -> tuple[float, Floats]:
+        layout, messages = self.layout, self._room(self.layout.whole.cells)
+        total = _planned(self._run(quick.emit, messages))
         for (stages, strides, size, _, _), state in clamps:
             cells = messages[layout.starts[stages[0]] : layout.starts[stages[0] + 1]]
             cells[np.arange(len(cells)) // strides[0] % size != state] = -math.inf
         return total, messages
 
-    def _work(self) -> Floats:
-        return np.empty(3 * self.layout.room)
+    def _quickly(self, clamps: Clamps = (), floor: float = FLOOR) -> tuple[float, Floats, bool]:
+        """The log of the sum over all paths or NaN, the messages, and whether the floor may have mattered."""
+        (total, messages), work = self._emitted(clamps), self._work()
+        used = messages[: self.extent.cells]
+        total += self._run(quick.forward, np.exp(used, out=used), work, 1.0 if self.layout.filtering else _SLACK, floor)
+        return total, messages, bool(work[0])
 
-    def _forward(self, clamps: Sequence[tuple[Places, int]] = ()) -> tuple[float, Floats, bool]:
-        """The log of the sum over all paths, the messages, and whether they are logs."""
-        layout = self.layout
-        if not self._in_logs:
-            total, messages = self._emitted(clamps)
-            rest = np.exp(messages, out=messages), self._work(), 1.0 if layout.filtering else _SLACK
-            total += layout.run(layout.kernels.forward, self._data, *rest)
-            if total == total:
-                return total, messages, False
-            del messages, rest
+    def _in_logs(self, clamps: Clamps = ()) -> tuple[float, Floats]:
         total, messages = self._emitted(clamps)
-        return total + layout.run(passes.forward, self._data, messages, self._work(), self._work()), messages, True
+        return _planned(total + self._run(passes.forward, messages, self._work(), self._work())), messages
 
-    def _messages(self) -> Floats:
-        if self._kept is None:
-            total, messages, self._in_logs = self._forward()
-            if total == -math.inf:
-                raise Impossible([])
-            self._log_evidence, self._kept = total, messages
-        return self._kept
+    def _forward(self, clamps: Clamps = ()) -> tuple[float, Floats, bool]:
+        """The log of the sum over all paths, the messages, and whether they are logs."""
+        total, messages, doubtful = self._quickly(clamps)
+        if doubtful and total == total:  # The floor is harmless if one that is far higher changes little.
+            higher, others, _ = self._quickly(clamps, FLOOR / NEGLIGIBLE)
+            doubtful = not higher - total < 1e-3 or (self.layout.filtering and abs(others - messages).max() > 1e-3)
+        return (*self._in_logs(clamps), True) if doubtful or total != total else (total, messages, False)
 
     def log_evidence(self) -> float:
         if self._log_evidence is None:
-            self._messages()
-        assert self._log_evidence is not None
+            self._log_evidence = _possible(self._forward()[0])
         return self._log_evidence
 
     @cached_property
-    def _chances(self) -> Floats:
-        """The probability of each cell of each message. After passes in logs, it is only in proportion to that."""
-        layout, chances, self._kept = self.layout, self._messages(), None
-        if layout.filtering:
-            return np.exp(chances, out=chances) if self._in_logs else chances
-        if self._in_logs:
-            layout.run(passes.smooth, self._data, chances, _NO_COUNTS, *(self._work() for _ in range(4)))
-        else:
-            layout.run(layout.kernels.backward, self._data, chances, self._work())
+    def _chances(self) -> Floats | None:
+        """The probability of each cell of each message, or 0 if that is negligible. None if it takes logs to find."""
+        if self.layout.filtering:
+            _, chances, in_logs = self._forward()
+            return None if in_logs else np.multiply(chances, chances > NEGLIGIBLE, out=chances)
+        total, chances, _ = self._quickly()
+        if total != total or not self._run(quick.backward, chances, self._work()) < NEGLIGIBLE:
+            return None
+        self._log_evidence = total
         return chances
 
+    @cached_property
+    def _weights(self) -> Floats:
+        """In proportion to those probabilities, however small they are."""
+        total, weights = self._in_logs()
+        self._log_evidence = _possible(total)
+        if self.layout.filtering:
+            return np.exp(weights, out=weights)
+        self._run(passes.smooth, weights, _NO_COUNTS, *(self._work() for _ in range(4)))
+        return weights
+
     def marginals(self, places: Places) -> Floats:
-        """A row of probabilities for each of some elements."""
-        chances, (stages, strides, size, first, start) = self._chances, places
-        if first is not None and not self._in_logs:
-            return chances[start : start + len(stages) * size].reshape(-1, size)
-        found, operations = np.zeros(len(stages) * size), 5 * len(stages) * self.layout.widest
-        tiering.run(passes.collect, operations, stages, strides, self.layout.starts, chances, found, size)
+        """A row of probabilities for each of some elements. For a few, even a negligible one is right."""
+        if (chances := self._chances) is not None:
+            if places.first is None:
+                found = self._collected(places, chances)
+            else:
+                found = chances[places.start : places.start + len(places.stages) * places.size].reshape(-1, places.size)
+            if len(found) > LONG or found.all():
+                return found
+        return self._collected(places, self._weights)
+
+    def _collected(self, places: Places, weights: Floats) -> Floats:
+        layout, (stages, strides, size, _, _) = self.layout, places
+        found, used = np.zeros(len(stages) * size), weights[: self.extent.cells]
+        tiering.run(passes.collect, 5 * len(stages) * layout.widest, stages, strides, layout.starts, used, found, size)
         return found.reshape(-1, size)
 
-    def log_chance(self, states: Sequence[tuple[Places, int]]) -> float:
-        """Of some single elements being in given states."""
-        return -self.log_evidence() + self._forward(states)[0]
+    def log_chance(self, clamps: Clamps) -> float:
+        return -self.log_evidence() + self._forward(clamps)[0]
 
     @cached_property
     def left_out(self) -> Floats:
         """For each observed row, its log density given all the others."""
-        layout, messages, found = self.layout, self._emitted()[1], np.empty(self.layout.rows)
-        if layout.run(passes.forward, self._data, messages, self._work(), self._work()) == -math.inf:
-            raise Impossible([])
-        layout.run(passes.leave_out, self._data, messages, found, self._work(), self._work(), times=4)
+        (total, messages), found = self._in_logs(), np.empty(self.extent.rows)
+        _possible(total)
+        self._run(passes.leave_out, messages, found, self._work(), self._work(), times=4)
         return found
 
     def best_path(self) -> tuple[Ints, float]:
         """The likeliest cell of each stage, and the log of the weight of that path."""
-        layout, path = self.layout, np.empty(self.layout.stages, np.int64)
-        total = _planned(layout.run(layout.kernels.viterbi, self._data, np.empty(layout.length), self._work(), path))
-        if total == -math.inf:
-            raise Impossible([])
-        return path, total
+        path = self._room(self.layout.whole.stages, np.int64)
+        return path, _possible(_planned(self._run(quick.viterbi, np.empty(self.extent.cells), self._work(), path)))
+
+    @cached_property
+    def _logs(self) -> Floats:
+        total, messages, in_logs = self._forward()
+        _possible(total)
+        return messages if in_logs else np.log(messages)
 
     def draw_paths(self, count: int, rng: np.random.Generator) -> Ints:
-        messages, paths = self._messages(), np.empty(count * self.layout.stages, np.int64)
-        with np.errstate(divide="ignore"):
-            logs = messages if self._in_logs else np.log(messages)
-        rest = logs, rng.random(len(paths)), paths, self._work(), self._work()
-        self.layout.run(passes.trace_back, self._data, *rest, times=count)
+        paths = np.empty(count * self.extent.stages, np.int64)
+        self._run(passes.trace_back, self._logs, rng.random(len(paths)), paths, self._work(), self._work(), times=count)
         return paths.reshape(count, -1)
+
+
+def _possible(total: float) -> float:
+    if total <= -1e300:
+        raise Impossible([])
+    return total
 
 
 def _planned(total: float) -> float:

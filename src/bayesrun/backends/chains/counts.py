@@ -62,11 +62,11 @@ class ChainCounts:
                 break
             self._merges.append((even[2 * places], even[2 * places + 1]))
             kinds, count = pairs, len(places)
-        # After the kinds come a stage that starts the chain in its first state, and one that sums it up.
-        self._patterns = np.r_[count, kinds, count + 1].astype(np.int32)
-        self._forms = forms = np.zeros((count + 2, stages.FORM), np.int64)
+        # After the kinds comes a stage that starts the chain in its first state.
+        self._patterns = np.r_[count, kinds].astype(np.int32)
+        self._forms = forms = np.zeros((count + 1, stages.FORM), np.int64)
         forms[:, [stages.DROPPED, stages.PASSED, stages.NEW]] = self._states, 1, self._states
-        forms[count, stages.DROPPED] = forms[count + 1, stages.NEW] = 1
+        forms[count, stages.DROPPED] = 1
         lengths = 2 * forms[:, stages.DROPPED] * forms[:, stages.NEW] + 1
         forms[:, stages.MOVES] = lengths.cumsum() - lengths
 
@@ -127,13 +127,12 @@ class ChainCounts:
     def _pass(self, steps: Floats, start: Floats) -> tuple[float, Floats]:
         """The log probability, and the expected count of each move of each kind of step."""
         states, length = self._states, len(self._patterns)
-        stacks = steps.reshape(states**2, -1).T, start[None], np.zeros((1, states))
-        parts = [_as_moves(logs) for logs in stacks]
+        parts = _as_moves(steps.reshape(states**2, -1).T), _as_moves(start[None])
         numbers = np.concatenate(parts, axis=None)
-        plan = self._forms.ravel(), np.arange(states), numbers, _NO_ROWS, self._patterns, _NO_DATA
-        messages, counts = np.zeros(2 + (length - 1) * states), np.zeros(len(numbers))
+        plan = stages.Plan(self._forms.ravel(), np.arange(states), numbers, _NO_ROWS, self._patterns, _NO_DATA)
+        messages, counts = np.zeros(1 + length * states), np.zeros(len(numbers))
         work, operations = np.empty((4, 3 * states)), length * (3 * states**2 + 10 * states + 30)
-        log = tiering.run(passes.forward, operations, *plan, messages, *work[:2])
+        log = tiering.run(passes.forward, operations, plan, messages, *work[:2])
         if log > -np.inf:
-            tiering.run(passes.smooth, operations, *plan, messages, counts, *work)
+            tiering.run(passes.smooth, operations, plan, messages, counts, *work)
         return log, counts[: parts[0].size].reshape(parts[0].shape)[:, : states**2].T.copy().reshape(steps.shape)

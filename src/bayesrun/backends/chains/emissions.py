@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrun.algebra.arrays import known
-from bayesrun.algebra.graph import Array, Axis, Constant, Expr, shape_of
+from bayesrun.algebra.graph import Array, Axis, Constant, Expr, extent_of, shape_of
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.chains.stages import BY_ROW, CODED, FIXED, NORMAL
 from bayesrun.distributions.base import Distribution
@@ -18,16 +18,17 @@ from bayesrun.distributions.family import Family
 from bayesrun.errors import Declined
 from bayesrun.model.laws import Law
 from bayesrun.model.ranges import range_of_support
+from bayesrun.model.series import values_of
 
 MOST_CELLS = 1 << 22
-_SPARE_CODES, _FEW_CODES, _LONGEST_CYCLE, _NUMBERS_AT_ONCE = 16, 4096, 256, 1 << 14
+_SPARE_CODES, _FEW_CODES, _LONGEST_CYCLE, _NUMBERS_AT_ONCE = 256, 4096, 256, 1 << 14
 
 
 class Table(NamedTuple):
     """`logs` has one axis of its own, then one for each read, and last one for the term's own states.
 
     By `kind`, the first runs over: one table for all rows; the rows; the whole numbers from `lowest` up that the rows
-    may hold; or the mean, scale and height of each of a cycle of Normals. For the last two, rows hold `values`.
+    may hold; or the mean, scale and height of each of a cycle of Normals. Observed rows hold `values`.
     """
 
     kind: int
@@ -44,11 +45,20 @@ class Table(NamedTuple):
     def data(self) -> Floats:
         return self.logs if self.kind == BY_ROW else self.values
 
-    def data_for(self, values: Floats, checked: bool) -> Floats:
-        """Had the rows held other values. Unless they are to be `checked` here, the passes must check any codes."""
-        if self.kind == CODED and checked and not _are_codes(values, self.lowest, len(self.logs)):
-            raise Declined("a value is beyond those that were planned for")
-        return values if self.logs_for is None else self.logs_for(values)
+    def data_for(self, values: Floats) -> Floats:
+        """Had the rows held other values, which may have gaps or be fewer. The passes check any codes."""
+        if len(values) < len(self.values):
+            values, first = np.full(self.values.shape, np.nan), values
+            values[: len(first)] = first
+        if self.logs_for is None:
+            return values
+        if not (gaps := np.isnan(values)).any():
+            return self.logs_for(values)
+        rows = gaps.reshape(len(gaps), -1)
+        if (rows != rows[:, :1]).any():
+            raise Declined("part of a row is missing")
+        logs = self.logs_for(np.where(gaps, self.values, values))
+        return np.where(rows[:, 0].reshape(-1, *[1] * (logs.ndim - 1)), 0.0, logs)
 
 
 class Emissions:
@@ -56,15 +66,14 @@ class Emissions:
 
     def __init__(self, law: Law, distribution: Distribution, axes: tuple[Axis, ...]) -> None:
         self._plate, self._dims, self._distribution, self._axes = law.plate, law.value.dims, distribution, axes
-        values = known(Array(law.value.expr, (law.plate, *self._dims)))
-        if values is None:
+        self._values = values_of(law)
+        if not self._values.size:
             raise Declined(f"`{law.name}` is not a plain observation")
-        self._values = values
         self._alike = all(law.plate not in expr.axes for expr in distribution.expressions())
 
     def table(self) -> Table:
         quick = self._vectors() if self._dims else self._normal() or self._coded()
-        return quick or Table(BY_ROW, self._logs(self._values), logs_for=self._logs)
+        return quick or Table(BY_ROW, self._logs(self._values), self._values, logs_for=self._logs)
 
     def _over(self, axis: Axis, expr: Expr, *dims: Axis) -> Floats:
         found = known(Array(expr, (axis, *self._axes, *dims)))
@@ -95,13 +104,14 @@ class Emissions:
         """With room to spare, so that new values seldom need a new table."""
         if not (self._alike and self._distribution.discrete):
             return None
-        (low, high, _), values = range_of_support(self._distribution), self._values
-        spare, most = np.ptp(values) + _SPARE_CODES, MOST_CELLS / math.prod(shape_of(self._axes))
-        low, high = np.ceil(max(low, values.min() - spare)), np.floor(min(high, values.max() + spare))
-        count = high - low + 1
-        if count <= min(most, max(len(values), _FEW_CODES)) and abs(low) < 2**52 and _are_codes(values, low, count):
+        (low, high, _), seen = range_of_support(self._distribution), extent_of(self._values)
+        most = min(MOST_CELLS / math.prod(shape_of(self._axes)), max(len(self._values), _FEW_CODES))
+        spare = min(seen.high - seen.low + _SPARE_CODES, (most - 1 - seen.high + seen.low) // 2)
+        low, high = np.ceil(max(low, seen.low - spare)), np.floor(min(high, seen.high + spare))
+        if seen.whole and -(2**52) < low <= seen.low and seen.high <= high < 2**52:
             with suppress(Declined):
-                return Table(CODED, self._logs(np.arange(low, high + 1), Axis(int(count))), values, int(low))
+                codes = np.arange(low, high + 1)
+                return Table(CODED, self._logs(codes, Axis(len(codes))), self._values, int(low))
         return None
 
     def _vectors(self) -> Table | None:
@@ -130,14 +140,10 @@ class Emissions:
                     logs[start : start + step, cell] = height - 0.5 * np.einsum("ij,ij->j", scores, scores)
             return _defined(logs).reshape(-1, *shape)
 
-        return Table(BY_ROW, logs_for(self._values), logs_for=logs_for)
+        return Table(BY_ROW, logs_for(self._values), self._values, logs_for=logs_for)
 
 
 def _defined(logs: Floats) -> Floats:
     if not logs.max() < math.inf:
         raise Declined("a probability is undefined for some states")
     return logs
-
-
-def _are_codes(values: Floats, lowest: float, count: float) -> bool:
-    return bool(lowest <= values.min() and values.max() < lowest + count and (np.floor(values) == values).all())

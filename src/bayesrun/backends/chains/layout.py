@@ -1,4 +1,4 @@
-"""A discrete problem laid out in stages. Nothing here but `data` depends on the values that were observed."""
+"""A discrete problem laid out in stages. Only the `data` of a plan depend on the values that were observed."""
 
 from __future__ import annotations
 
@@ -11,20 +11,18 @@ import numpy as np
 
 from bayesrun.algebra.build import log
 from bayesrun.algebra.graph import Axis, Positions
-from bayesrun.backends.chains import quick, stages
+from bayesrun.backends.chains import stages
 from bayesrun.backends.chains.emissions import MOST_CELLS
 from bayesrun.backends.chains.links import Clock, Numbering
-from bayesrun.backends.chains.runs import MOST_TINY
 from bayesrun.backends.chains.tables import table_of
-from bayesrun.backends.chains.timeline import FIRST, TERM, Pattern, Timeline
+from bayesrun.backends.chains.timeline import FIRST, ROWS, TERM, Pattern, Timeline
 from bayesrun.errors import Declined
 from bayesrun.limits import Budget
 from bayesrun.model.laws import Law, Potential, Problem
-from bayesrun.native.kernels import Floats, Ints32, Kernel
-from bayesrun.native.tiering import tiering
+from bayesrun.model.variables import RandomVariable
+from bayesrun.native.kernels import Floats, Ints32
 
 _MOST_CARRIED, _MOST_PATTERNS, _MOST_OPERATIONS = 22, 5000, 1e11
-_WORTH_UNROLLING = 200  # stages; a shorter chain shares the kernels of two states, and so seldom waits for a compiler
 
 
 class _Pool:
@@ -57,6 +55,15 @@ class Places(NamedTuple):
     start: int = 0
 
 
+class Extent(NamedTuple):
+    """The first stages, their rows, and the cells of their messages. They may define elements that are `unwanted`."""
+
+    stages: int
+    rows: int
+    cells: int
+    unwanted: bool = False
+
+
 class Layout:
     """Elements are known by their numbers in `numbering`."""
 
@@ -70,26 +77,23 @@ class Layout:
         self.unknowns = sum(term.defines.size for term in links)
         self._timeline = timeline = Timeline(links, laws, self.numbering, clock, 1, _MOST_CARRIED)
         del links
+        self._firsts: list[int] = timeline.terms[FIRST::TERM].tolist()
         if len(timeline.starts) > _MOST_PATTERNS:
             raise Declined("its steps are not alike")
         self._sizes = [len(law.variable.outcomes) if law and law.variable else 0 for law in laws]
         self._shapes: list[list[int]] = []
-        self._moving: set[int] = set()  # the terms that are among any stage's moves
         codes, numbers = _Pool(np.int64), _Pool(np.float64)
         starts = np.cumsum([0, *(table.data.size for table in self._tables)]).tolist()
         patterns = map(timeline.pattern, range(len(timeline.starts)))
         forms = np.array([self._form(pattern, starts, codes, numbers) for pattern in patterns])
         self._cells = forms[:, stages.PASSED] * forms[:, stages.NEW]
         counts, moves = np.bincount(timeline.patterns), self._cells * forms[:, stages.DROPPED]
-        self.stages, self.widest, self.room = len(timeline.patterns), int(self._cells.max()), int(moves.max())
-        self.rows = len(timeline.order)
-        self.operations, self.length = float(counts @ (3 * moves + 10 * self._cells + 30)), 1 + counts @ self._cells
-        if self.operations > _MOST_OPERATIONS or self.length > min(budget.memory / 24, 2**31 - 1):
+        self.widest, self.room = int(self._cells.max()), int(moves.max())
+        self.whole = Extent(len(timeline.patterns), len(timeline.order), 1 + int(counts @ self._cells))
+        self.operations = float(counts @ (3 * moves + 10 * self._cells + 30))
+        if self.operations > _MOST_OPERATIONS or self.whole.cells > min(budget.memory / 24, 2**31 - 1):
             raise Declined("too many states would be carried from one step to the next")
-        commonest = int(forms[counts.argmax(), stages.PLAIN])
-        self.kernels = quick.kernels(commonest if 2 < commonest <= MOST_TINY and self.stages > _WORTH_UNROLLING else 2)
-        self._plan = forms.ravel(), codes.whole(), numbers.whole(), timeline.order, timeline.patterns
-        self._bound: dict[Kernel[..., Any], Any] = {}
+        self._arrays = forms.ravel(), codes.whole(), numbers.whole()
 
     def _form(self, pattern: Pattern, starts: Sequence[int], codes: _Pool, numbers: _Pool) -> list[int]:
         """What the passes need to know of a pattern."""
@@ -118,9 +122,7 @@ class Layout:
                 where = codes.add(cells), table.logs[0].size
             else:
                 where = numbers.add(table.logs.reshape(len(table.logs), -1)[:, cells]), len(table.logs)
-            first = self._timeline.terms[term * TERM + FIRST]
-            varying[side].append([place, first, table.kind, starts[term], *where, table.lowest])
-            self._moving.update([term][side:])
+            varying[side].append([place, self._firsts[term], table.kind, starts[term], *where, table.lowest])
         peak = max(fixed[0].max(), -1e300)
         gather = np.arange(math.prod(sizes[:carried])).reshape(sizes[:carried]).transpose([*passed, *dropped])
         counts = [math.prod(sizes[slot] for slot in slots) for slots in (dropped, passed, new)]
@@ -135,28 +137,47 @@ class Layout:
             *map(len, varying),
         ]
 
-    def data(self, observed: Mapping[Law, Floats]) -> Floats:
-        """What the rows of all the terms hold, with new values for some laws."""
-        parts = []
-        for term, (law, table) in enumerate(zip(self._laws, self._tables, strict=True)):
+    def plan(self, observed: Mapping[Law, Floats], extent: Extent) -> stages.Plan:
+        """With new values for some laws. Rows that those lack are gaps."""
+        parts, timeline = [], self._timeline
+        for law, table in zip(self._laws, self._tables, strict=True):
             if law is not None and law in observed:
-                parts.append(table.data_for(observed[law], checked=term in self._moving))
+                parts.append(table.data_for(observed[law]))
             elif table.kind != stages.FIXED:
                 parts.append(table.data)
-        return parts[0].ravel() if len(parts) == 1 else np.concatenate([np.empty(0), *parts], axis=None)
+        data = parts[0].ravel() if len(parts) == 1 else np.concatenate([np.empty(0), *parts], axis=None)
+        return stages.Plan(*self._arrays, timeline.order[: extent.rows], timeline.patterns[: extent.stages], data)
+
+    def extent(self, observed: Mapping[Law, Floats], sizes: Mapping[RandomVariable, int]) -> Extent:
+        """As far as the rows that some laws have values for, and those that define the elements within `sizes`."""
+        offsets, terms = self._progress
+        count, first_unwanted = 1, len(offsets)
+        for law, (reached, positions) in zip(self._laws, terms, strict=True):
+            rows = len(observed.get(law, reached))  # type: ignore[arg-type]
+            if law and law.variable and law.variable in sizes:
+                rows = int(positions.searchsorted(sizes[law.variable]))
+                first_unwanted = min(first_unwanted, reached.item(rows)) if rows < len(reached) else first_unwanted
+            count = max(count, reached.item(rows - 1) + 1 if rows else 0)
+        return Extent(count, offsets.item(count), self.starts.item(count), first_unwanted < count)
+
+    @cached_property
+    def _progress(self) -> tuple[Positions, list[tuple[Ints32, Positions]]]:
+        """How many rows come before each stage. For each term, the stage of each row and the element it defines."""
+        timeline = self._timeline
+        counts, reached = timeline.field(ROWS)[timeline.patterns], np.empty_like(timeline.order)
+        reached[timeline.order] = np.repeat(np.arange(len(counts)), counts)
+        terms = np.split(reached, self._firsts[1:])
+        if any((own[1:] < own[:-1]).any() for own in terms):
+            raise Declined("its steps are not in order")
+        elements = (law.positions.ravel() if law and law.variable else np.empty(0, np.intp) for law in self._laws)
+        return np.r_[0, counts.cumsum()], list(zip(terms, elements, strict=True))
 
     def rows_of(self, law: Law) -> slice | None:
         """Among the rows of all the terms, those of a likelihood, in which findings may since have been filled in."""
-        for own, first in zip(self._laws, self._timeline.terms[FIRST::TERM].tolist(), strict=True):
+        for own, first in zip(self._laws, self._firsts, strict=True):
             if own is not None and own.observed and own.plate is law.plate and own.span is law.span:
                 return slice(first, first + law.plate.size)
         return None
-
-    def run(self, kernel: Kernel[..., Any], *rest: Any, times: int = 1) -> Any:
-        """Call a kernel with the plan and then the rest of its arguments."""
-        if kernel not in self._bound:
-            self._bound[kernel] = tiering.bind(kernel, *self._plan)
-        return self._bound[kernel](times * self.operations, *rest)
 
     @cached_property
     def _strides(self) -> Ints32:
@@ -169,7 +190,7 @@ class Layout:
     @cached_property
     def starts(self) -> Ints32:
         """The first cell of each stage's message, and then the end of the last."""
-        starts = np.ones(self.stages + 1, np.int32)
+        starts = np.ones(self.whole.stages + 1, np.int32)
         self._cells.astype(np.int32).take(self._timeline.patterns, out=starts[1:], mode="clip")
         return np.cumsum(starts, out=starts)
 

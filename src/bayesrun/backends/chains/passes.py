@@ -24,7 +24,10 @@ from bayesrun.backends.chains.stages import (
     Plan,
     add_varying,
     added,
+    last_cells,
+    less_peak,
     moves_of,
+    normalise,
 )
 from bayesrun.native.kernels import Floats, Ints, Ints32, helper, kernel, part, row, vector_helper
 from bayesrun.native.vectors import dot
@@ -50,7 +53,7 @@ def _predict(form: Ints, gather: Ints, before: Floats, weights: Floats, plain: F
 @helper
 def _ways(form: Ints, gather: Ints, before: Floats, logs: Floats, cell: int, shares: Floats) -> float:
     """Fill in the chance of each dropped state given a cell of the message, and return the log of their total."""
-    dropped, new, peak, whole = form[DROPPED], form[NEW], -math.inf, 0.0
+    dropped, new, peak = form[DROPPED], form[NEW], -math.inf
     first = cell // new * dropped
     for old in range(dropped):
         shares[old] = before[gather[first + old]] + logs[(first + old) * new + cell % new]
@@ -59,75 +62,52 @@ def _ways(form: Ints, gather: Ints, before: Floats, logs: Floats, cell: int, sha
         return peak
     for old in range(dropped):
         shares[old] = math.exp(shares[old] - peak)
-        whole += shares[old]
-    for old in range(dropped):
-        shares[old] /= whole
-    return peak + math.log(whole)
+    return peak + math.log(normalise(part(shares, 0, dropped)))
 
 
 @kernel
-def forward(
-    forms: Ints,
-    codes: Ints,
-    numbers: Floats,
-    order: Ints32,
-    patterns: Ints32,
-    data: Floats,
-    messages: Floats,
-    work: Floats,
-    plain: Floats,
-) -> float:
+def forward(plan: Plan, messages: Floats, work: Floats, plain: Floats) -> float:
     """Replace the logs of each stage's emissions by its message, less its peak. Returns the log of the sum."""
-    plan, at, start, total, lost = (forms, codes, numbers, order, patterns, data), 0, 0, 0.0, 0.0
+    at, start, total, lost = 0, 0, 0.0, 0.0
     sums, messages[0] = row(plain, 2, len(plain) // 3), 0.0
-    for stage in range(len(patterns)):
-        form, peak = row(forms, patterns[stage], FORM), -math.inf
+    for stage in range(len(plan.patterns)):
+        form = row(plan.forms, plan.patterns[stage], FORM)
         size, cells = form[DROPPED] * form[PASSED], form[PASSED] * form[NEW]
         before, after = part(messages, start, start + size), part(messages, start + size, start + size + cells)
-        gather = part(codes, form[GATHER], form[GATHER] + size)
+        gather = part(plan.codes, form[GATHER], form[GATHER] + size)
         logs, weights, shift = moves_of(plan, form, at, work)
         _predict(form, gather, before, weights, plain, sums)
         for cell in range(cells):
             after[cell] += (
                 math.log(sums[cell]) if sums[cell] > _SAFE else _ways(form, gather, before, logs, cell, plain)
             )
-            peak = max(peak, after[cell])
-        if peak == -math.inf:
-            return peak
-        for cell in range(cells):
-            after[cell] -= peak
+        peak = less_peak(after, cells)
+        if peak <= -1e300:
+            return -math.inf
         total, lost = added(total, lost, peak + shift)
         at, start = at + form[ROWS], start + size
-    return total
+    return total + _log_sum(part(messages, start, len(messages)))
 
 
 @kernel
 def smooth(
-    forms: Ints,
-    codes: Ints,
-    numbers: Floats,
-    order: Ints32,
-    patterns: Ints32,
-    data: Floats,
-    messages: Floats,
-    counts: Floats,
-    work: Floats,
-    plain: Floats,
-    ratios: Floats,
-    earlier: Floats,
+    plan: Plan, messages: Floats, counts: Floats, work: Floats, plain: Floats, ratios: Floats, earlier: Floats
 ) -> int:
     """Replace each cell of each message by its posterior probability.
 
     Unless `counts` is empty, the expected count of each move is added to it, at the place of its log in `numbers`.
     """
-    plan, at, end = (forms, codes, numbers, order, patterns, data), len(order), len(messages)
-    messages[end - 1] = 1.0
-    for stage in range(len(patterns) - 1, -1, -1):
-        form = row(forms, patterns[stage], FORM)
+    at, end = len(plan.order), len(messages)
+    last = part(messages, end - last_cells(plan), end)
+    for cell in range(len(last)):
+        last[cell] = math.exp(last[cell])
+    normalise(last)
+    for stage in range(len(plan.patterns) - 1, -1, -1):
+        form = row(plan.forms, plan.patterns[stage], FORM)
         dropped, new = form[DROPPED], form[NEW]
         size, cells = dropped * form[PASSED], form[PASSED] * new
         at, end = at - form[ROWS], end - cells
-        before, gather = part(messages, end - size, end), part(codes, form[GATHER], form[GATHER] + size)
+        before, gather = part(messages, end - size, end), part(plan.codes, form[GATHER], form[GATHER] + size)
         later = part(messages, end, end + cells)
         for old in range(size):
             earlier[old] = 0.0
@@ -169,7 +149,7 @@ def _log_sum(logs: Floats) -> float:
 @helper
 def _onward(plan: Plan, form: Ints, at: int, skipped: int, later: Floats, found: Floats, work: Floats) -> None:
     """For each state before a stage, the log weight of all that follows, without one of the stage's varying rows."""
-    numbers, dropped, new, cells = plan[2], form[DROPPED], form[NEW], len(later)
+    numbers, dropped, new, cells = plan.numbers, form[DROPPED], form[NEW], len(later)
     moves, emissions = part(work, 0, dropped * cells), part(work, dropped * cells, (dropped + 1) * cells)
     for move in range(len(moves)):
         moves[move] = numbers[form[MOVES] + move]
@@ -187,29 +167,23 @@ def _onward(plan: Plan, form: Ints, at: int, skipped: int, later: Floats, found:
 
 
 @kernel
-def leave_out(
-    forms: Ints,
-    codes: Ints,
-    numbers: Floats,
-    order: Ints32,
-    patterns: Ints32,
-    data: Floats,
-    messages: Floats,
-    found: Floats,
-    work: Floats,
-    spare: Floats,
-) -> int:
+def leave_out(plan: Plan, messages: Floats, found: Floats, work: Floats, spare: Floats) -> int:
     """For each varying row, the log of the sum over all paths, less that of the sum without the row.
 
     Each message that `forward` left is replaced by the one that goes backwards.
     """
-    plan, at, end = (forms, codes, numbers, order, patterns, data), len(order), len(messages)
-    for stage in range(len(patterns) - 1, -1, -1):
-        form = row(forms, patterns[stage], FORM)
+    at, end = len(plan.order), len(messages)
+    for stage in range(len(plan.patterns) - 1, -1, -1):
+        form = row(plan.forms, plan.patterns[stage], FORM)
         size, cells = form[DROPPED] * form[PASSED], form[PASSED] * form[NEW]
         at, end = at - form[ROWS], end - cells
         before, later = part(messages, end - size, end), part(messages, end, end + cells)
-        gather, whole, own, total = part(codes, form[GATHER], len(codes)), row(spare, 0, size), row(spare, 1, size), 0.0
+        gather, whole, own, total = (
+            part(plan.codes, form[GATHER], len(plan.codes)),
+            row(spare, 0, size),
+            row(spare, 1, size),
+            0.0,
+        )
         for skipped in range(-1, form[TIMED_MOVES] + form[TIMED_EMISSIONS]):
             _onward(plan, form, at, skipped, later, own, work)
             for old in range(size):
@@ -218,37 +192,25 @@ def leave_out(
             if skipped < 0:
                 total = _log_sum(own)
             else:
-                found[order[at + codes[form[VARYING] + skipped * LOOKUP + PLACE]]] = total - _log_sum(own)
+                found[plan.order[at + plan.codes[form[VARYING] + skipped * LOOKUP + PLACE]]] = total - _log_sum(own)
         for old in range(size):
             before[gather[old]] = whole[old] - total
     return 0
 
 
 @kernel
-def trace_back(
-    forms: Ints,
-    codes: Ints,
-    numbers: Floats,
-    order: Ints32,
-    patterns: Ints32,
-    data: Floats,
-    messages: Floats,
-    uniforms: Floats,
-    paths: Ints,
-    work: Floats,
-    shares: Floats,
-) -> int:
+def trace_back(plan: Plan, messages: Floats, uniforms: Floats, paths: Ints, work: Floats, shares: Floats) -> int:
     """Draw paths, each a cell for every stage, by as many `uniforms`."""
-    plan, stages = (forms, codes, numbers, order, patterns, data), len(patterns)
+    stages = len(plan.patterns)
     for path in range(len(paths) // stages):
-        at, end, cell = len(order), len(messages), 0
+        at, end, cell = len(plan.order), len(messages), 0
         for stage in range(stages - 1, -1, -1):
             paths[path * stages + stage] = cell
-            form = row(forms, patterns[stage], FORM)
+            form = row(plan.forms, plan.patterns[stage], FORM)
             dropped, new = form[DROPPED], form[NEW]
             size, first = dropped * form[PASSED], cell // new * dropped
             at, end = at - form[ROWS], end - form[PASSED] * new
-            before, gather = part(messages, end - size, end), part(codes, form[GATHER], form[GATHER] + size)
+            before, gather = part(messages, end - size, end), part(plan.codes, form[GATHER], form[GATHER] + size)
             _ways(form, gather, before, moves_of(plan, form, at, work)[0], cell, shares)
             chosen, left = 0, uniforms[path * stages + stage]
             for old in range(dropped):
@@ -262,13 +224,13 @@ def trace_back(
 def collect(stages: Ints32, strides: Ints32, starts: Ints32, chances: Floats, found: Floats, size: int) -> int:
     """Add up the cells of messages into the probabilities of each element's states. `found` starts as zeros."""
     for index in range(len(stages)):
-        cell, stride, own, whole = starts[stages[index]], strides[index], row(found, index, size), 0.0
+        cell, stride, own = starts[stages[index]], strides[index], row(found, index, size)
+        if cell >= len(chances):
+            continue
         while cell < starts[stages[index] + 1]:
             for state in range(size):
                 for chance in part(chances, cell, cell + stride):
                     own[state] += chance
-                    whole += chance
                 cell += stride
-        for state in range(size):
-            own[state] /= whole
+        normalise(own)
     return 0

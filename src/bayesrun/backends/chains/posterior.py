@@ -14,12 +14,12 @@ from bayesrun.algebra.build import flat_position, number
 from bayesrun.algebra.graph import Apply, Array, Expr, Reduce, Variable
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.chains.chain import Chain, states_along
-from bayesrun.backends.chains.layout import Layout, Places
+from bayesrun.backends.chains.layout import Extent, Layout, Places
 from bayesrun.backends.chains.links import Clock, really_read
 from bayesrun.backends.chains.tables import States
 from bayesrun.errors import Declined
 from bayesrun.model.laws import Law, Problem
-from bayesrun.model.variables import Chained, Element, Run, runs_of
+from bayesrun.model.variables import Chained, Element, RandomVariable, Run, runs_of
 from bayesrun.native.kernels import Ints32
 from bayesrun.posteriors.base import Estimate, Marginal, Settings
 from bayesrun.posteriors.rebindable import Rebindable
@@ -59,14 +59,19 @@ class ChainPosterior(Rebindable):
 
     def __init__(self, problem: Problem, settings: Settings, clock: Clock | None = None) -> None:
         self._problem, self._settings, self._method = problem, settings, settings.method or "elimination"
-        self._layout = Layout(problem, settings.budget, clock)
+        self._layout = layout = Layout(problem, settings.budget, clock)
         self._remembered: dict[object, Any] = {}
-        self._chain = Chain(self._layout, self._layout.data({}))
-        self._chain.log_evidence()
+        self._chain = Chain(layout, layout.plan({}, layout.whole), layout.whole)
 
     def with_observed(self, values: Mapping[Law, Floats]) -> ChainPosterior:
+        return self._with(values, self._layout.whole)
+
+    def with_fewer(self, values: Mapping[Law, Floats], sizes: Mapping[RandomVariable, int]) -> ChainPosterior:
+        return self._with(values, self._layout.extent(values, sizes))
+
+    def _with(self, values: Mapping[Law, Floats], extent: Extent) -> ChainPosterior:
         other = object.__new__(ChainPosterior)
-        other.__dict__.update(self.__dict__, _chain=Chain(self._layout, self._layout.data(values)))
+        other.__dict__.update(self.__dict__, _chain=Chain(self._layout, self._layout.plan(values, extent), extent))
         return other
 
     def _recall(self, key: object, make: Callable[[Any], T]) -> T:
@@ -128,7 +133,10 @@ class ChainPosterior(Rebindable):
     def marginals(self, x: Array) -> Sequence[Marginal]:
         from bayesrun.posteriors.finite import Finites
 
-        return Finites(*self._outcomes(x), self._method)
+        values, chances = self._outcomes(x)
+        if self._chain.extent != self._layout.whole:  # The elements beyond it still need distributions.
+            chances = np.where(chances.any(axis=1, keepdims=True), chances, 1 / chances.shape[1])
+        return Finites(values, chances, self._method)
 
     def expectation(self, x: Array) -> Estimate:
         """That of a sum is the sum of its terms', which may each involve few steps."""
@@ -176,7 +184,7 @@ class ChainPosterior(Rebindable):
     def likeliest(self, elements: Sequence[Element]) -> tuple[Any, Estimate]:
         if not elements:
             return [], Estimate(0.0, self._method)
-        if len(elements) < self._layout.unknowns:
+        if len(elements) < self._layout.unknowns or self._chain.extent.unwanted:
             if len(elements) > math.log2(_MOST_PASSES):
                 raise Declined("some unknowns of the chain are to be summed out and others maximised over")
             return super().likeliest(elements)
@@ -193,7 +201,7 @@ class ChainPosterior(Rebindable):
         return None if rows is None else Estimate(self._chain.left_out[rows], self._method)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Values, str]:
-        self._settings.budget.require(3 * count * self._layout.stages, "these draws")
+        self._settings.budget.require(3 * count * self._layout.whole.stages, "these draws")
         paths, values = self._chain.draw_paths(count, rng), dict[Variable, Floats]()
         for variable in self._problem.variables:
             places = self._layout.places(
@@ -203,7 +211,7 @@ class ChainPosterior(Rebindable):
         return values, "forward"
 
     def cost(self) -> str:
-        return f"{self._layout.stages:,} steps of at most {self._layout.widest:,} states"
+        return f"{self._layout.whole.stages:,} steps of at most {self._layout.widest:,} states"
 
     def steps(self) -> list[str]:
         return [f"Pass messages forwards and then backwards along the chain: {self.cost()}"]

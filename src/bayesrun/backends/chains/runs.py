@@ -2,6 +2,9 @@
 
 `run` holds the message before the stages, and then theirs. Every loop comes twice: for any stages, and for plain ones
 with a `tiny` number of states, whose message stays in registers.
+
+Every sum over the dropped states starts from a `floor`, which is more than underflow can have taken from it. So the
+passes find upper bounds, and a state that has become wildly unlikely shows itself if it recovers.
 """
 
 from __future__ import annotations
@@ -9,12 +12,13 @@ from __future__ import annotations
 import math
 from typing import TypeAlias
 
-from bayesrun.backends.chains.stages import DROPPED, NEW, PASSED, PLAIN, Tiny
+from bayesrun.backends.chains.stages import DROPPED, NEW, PASSED, PLAIN, Tiny, less_peak, unrolled
 from bayesrun.native.kernels import Floats, Ints, helper, local, part, row, vector_helper
 from bayesrun.native.vectors import dot
 
-MOST_TINY = 11  # beyond this the compiler does not unroll the moves
-_SAFE, _DEEP, _LEAST = 1e-100, -500.0, 1e-300
+FLOOR, _SAFE, _DEEP = 1e-250, 1e-50, -500.0
+NEGLIGIBLE = 1e-200  # a smaller probability may be the floor's doing
+_LEAST = 1e-300  # keeps products from being subnormal, which many processors are slow at
 _WIDE, _MIDDLING, _NARROW, _SINGLE = (0,) * 16, (0,) * 8, (0,) * 4, (0,)
 # A stage's form, the order in which it reads the message before it, and the logs of its moves and their exponentials.
 Step: TypeAlias = tuple[Ints, Ints, Floats, Floats]
@@ -60,121 +64,117 @@ def _predict(step: Step, before: Floats, found: Floats, maximise: bool) -> None:
 
 
 @vector_helper
-def _predict_tiny(before: Floats, weights: Floats, sums: Floats, tiny: Tiny) -> None:
+def _predict_tiny(tiny: Tiny, before: Floats, weights: Floats, sums: Floats, floor: float) -> None:
     for state in range(len(tiny)):
-        sums[state] = before[0] * weights[state]
-    for old in range(1, len(tiny)):
+        sums[state] = floor
+    for old in range(len(tiny)):
         for state in range(len(tiny)):
             sums[state] += before[old] * weights[old * len(tiny) + state]
 
 
-@helper
-def _is_sound(step: Step, before: Floats, faint: bool) -> bool:
-    """Whether every small sum is truly zero. If any emission is `faint`, a zero may be one that underflowed."""
-    form, gather, logs, weights = step
-    dropped, new = form[DROPPED], form[NEW]
-    for kept in range(form[PASSED]):
-        for state in range(new):
-            total, reached = 0.0, False
-            for old in range(kept * dropped, (kept + 1) * dropped):
-                total += before[gather[old]] * weights[old * new + state]
-                reached |= logs[old * new + state] > -math.inf and (faint or before[gather[old]] > 0)
-            if reached and total < _SAFE:
-                return False
-    return True
-
-
 @vector_helper
-def advance(step: Step, run: Floats, sums: Floats, slack: float, faint: bool) -> float:
-    """Multiply emissions into messages. Returns the log of what they were divided by, or NaN if that is not safe."""
-    form, scale, least = step[0], 0.0, 1 / slack
+def advance(step: Step, run: Floats, sums: Floats, slack: float, floor: float) -> tuple[float, int]:
+    """Multiply emissions into messages.
+
+    Returns the log of what they were divided by, or NaN if that is not safe, and whether any sum was small.
+    """
+    form, scale, least, small = step[0], 0.0, 1 / slack, 0
     size, cells = form[DROPPED] * form[PASSED], form[PASSED] * form[NEW]
     for start in range(0, len(run) - size, cells):
-        before, after, total, small = part(run, start, len(run)), part(run, start + size, len(run)), 0.0, 0
-        _predict(step, before, sums, False)
+        after, total = part(run, start + size, len(run)), 0.0
+        _predict(step, part(run, start, len(run)), sums, False)
         for cell in range(cells):
             small |= sums[cell] < _SAFE
-            after[cell] *= sums[cell]
+            after[cell] = after[cell] * (sums[cell] + floor) + _LEAST
             total += after[cell]
-        if not total > _SAFE or (small and not _is_sound(step, before, faint)):
-            return math.nan
         if not least < total < slack:
+            if not total > _SAFE:
+                return math.nan, small
             scale += math.log(total)
             for cell in range(cells):
                 after[cell] /= total
-    return scale
+    return scale, small
 
 
+@unrolled
 @vector_helper
-def advance_tiny(step: Step, run: Floats, slack: float, faint: bool, tiny: Tiny) -> float:
-    size, message, sums, scale, least = len(tiny), local(tiny), local(tiny), 0.0, 1 / slack
+def advance_tiny(tiny: Tiny, weights: Floats, run: Floats, slack: float, floor: float) -> tuple[float, int]:
+    size, message, sums, scale, least, small = len(tiny), local(tiny), local(tiny), 0.0, 1 / slack, 0
     for cell in range(size):
         message[cell] = run[cell]
     for stage in range(1, len(run) // size):
-        after, total, small = row(run, stage, size), 0.0, False
-        _predict_tiny(message, step[3], sums, tiny)
+        after, total = row(run, stage, size), 0.0
+        _predict_tiny(tiny, message, weights, sums, floor)
         for cell in range(size):
             small |= sums[cell] < _SAFE
-            message[cell] = after[cell] * sums[cell]
+            message[cell] = after[cell] * sums[cell] + _LEAST
             total += message[cell]
-        if small and not _is_sound(step, row(run, stage - 1, size), faint):
-            return math.nan
         if not least < total < slack:
             if not total > _SAFE:
-                return math.nan
+                return math.nan, small
             scale += math.log(total)
             for cell in range(size):
                 message[cell] /= total
         for cell in range(size):
             after[cell] = message[cell]
-    return scale
+    return scale, small
 
 
 @vector_helper
-def retreat(step: Step, turned: Floats, run: Floats, ratios: Floats, onward: Floats) -> None:
+def retreat(step: Step, turned: Floats, run: Floats, ratios: Floats, onward: Floats) -> float:
     """From the posterior probabilities of the last message, replace the others by theirs.
 
-    For a plain stage, `turned` has the weights with the new state first.
+    For a plain stage, `turned` has the weights with the new state first. Returns the share of all paths that start
+    from the floor, divided by that.
     """
     form, gather, logs, weights = step
-    dropped, new = form[DROPPED], form[NEW]
+    dropped, new, doubt = form[DROPPED], form[NEW], 0.0
     size, cells = dropped * form[PASSED], form[PASSED] * new
     for start in range(len(run) - size - cells, -1, -cells):
         before, later, total = part(run, start, len(run)), part(run, start + size, len(run)), 0.0
         _predict(step, before, ratios, False)
         for cell in range(cells):
-            ratios[cell] = later[cell] / (ratios[cell] + _LEAST)
-            total += later[cell]
+            ratios[cell] = later[cell] / (ratios[cell] + FLOOR)
+            total, doubt = total + later[cell], doubt + ratios[cell]
         if form[PLAIN]:
             _predict((form, gather, logs, turned), ratios, onward, False)
             for old in range(size):
-                before[old] *= onward[old]
+                before[old] = before[old] * onward[old] + _LEAST
         else:
             for kept in range(form[PASSED]):
                 for old in range(kept * dropped, (kept + 1) * dropped):
                     before[gather[old]] *= dot(row(weights, old, new), row(ratios, kept, new), new)
         for cell in range(cells):
-            later[cell] /= total
+            later[cell] = later[cell] / total if later[cell] > NEGLIGIBLE else 0.0
+    return doubt
 
 
-@helper
-def retreat_tiny(weights: Floats, turned: Floats, run: Floats, tiny: Tiny) -> None:
-    size, later, ratios = len(tiny), local(tiny), local(tiny)
+@unrolled
+@vector_helper
+def retreat_tiny(tiny: Tiny, weights: Floats, turned: Floats, run: Floats) -> float:
+    size, later, ratios, doubt = len(tiny), local(tiny), local(tiny), 0.0
     for cell in range(size):
         later[cell] = run[len(run) - size + cell]
     for stage in range(len(run) // size - 1, 0, -1):
         before, after, total = row(run, stage - 1, size), row(run, stage, size), 0.0
-        _predict_tiny(before, weights, ratios, tiny)
+        _predict_tiny(tiny, before, weights, ratios, FLOOR)
         for cell in range(size):
-            ratios[cell] = later[cell] * (1 / (ratios[cell] + _LEAST))  # the division waits for no other stage
-            total += later[cell]
+            ratios[cell] = later[cell] * _inverse(ratios[cell])
+            total, doubt = total + later[cell], doubt + ratios[cell]
         for cell in range(size):
-            after[cell] = later[cell] / total
-        _predict_tiny(ratios, turned, later, tiny)
+            after[cell] = later[cell] / total if later[cell] > NEGLIGIBLE else 0.0
+        _predict_tiny(tiny, ratios, turned, later, _LEAST)
         for old in range(size):
-            later[old] *= before[old]
+            later[old] = later[old] * before[old] + _LEAST
     for cell in range(size):
         run[cell] = later[cell]
+    return doubt
+
+
+@helper
+def _inverse(number: float) -> float:
+    """Apart from the product that it goes into, so that the division waits for no other stage."""
+    return 1 / number
 
 
 @helper
@@ -189,12 +189,7 @@ def climb(step: Step, run: Floats, best: Floats) -> float:
             after[cell] += best[cell]
             shallow |= after[cell] > _DEEP
         if not shallow:
-            peak = -1e300
-            for cell in range(cells):
-                peak = max(peak, after[cell])
-            for cell in range(cells):
-                after[cell] -= peak
-            scale += peak
+            scale += less_peak(after, cells)
     return scale
 
 
@@ -214,8 +209,9 @@ def descend(step: Step, run: Floats, path: Ints, cell: int) -> int:
     return cell
 
 
+@unrolled
 @helper
-def climb_tiny(logs: Floats, last: Floats, emissions: Floats, path: Ints, tiny: Tiny) -> float:
+def climb_tiny(tiny: Tiny, logs: Floats, last: Floats, emissions: Floats, path: Ints) -> float:
     """Only the `last` message is kept. For each stage `path` gets, four bits to a state, the best state before it."""
     size, message, best, scale = len(tiny), local(tiny), local(tiny), 0.0
     for cell in range(size):

@@ -4,14 +4,14 @@ A stage has three sets of states: those that it drops, those that it passes on, 
 `moves` weigh all three, and its `emissions` the last two, which are the cells of its message. Messages lie end to end,
 after one of a single cell, and each starts as its stage's emissions.
 
-Helpers take `tiny`, a tuple as long as the commonest number of states. The compiler knows that length, and so unrolls
-the loops over so many.
+A loop that takes `tiny`, a tuple as long as the number of states, is unrolled: the compiler knows that length.
 """
 
 from __future__ import annotations
 
 import math
-from typing import TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from bayesrun.native.kernels import Floats, Ints, Ints32, helper, part, row
 
@@ -22,9 +22,49 @@ DROPPED, PASSED, NEW, PLAIN, ROWS, GATHER, MOVES, EMISSIONS, VARYING, TIMED_MOVE
 PLACE, FIRST, KIND, DATA, TABLE, SIZE, LOWEST, LOOKUP = range(8)
 # In `data` a row has a whole table, a whole number that chooses one, or the value of a Normal.
 FIXED, BY_ROW, CODED, NORMAL = range(4)
-FAINT = -400.0  # a product of the exponential of this and a safe sum does not underflow
-Plan: TypeAlias = tuple[Ints, Ints, Floats, Ints32, Ints32, Floats]  # forms, codes, numbers, order, patterns, data
+MOST_TINY = 4
 Tiny: TypeAlias = tuple[int, ...]
+T = TypeVar("T")
+
+
+class Plan(NamedTuple):
+    """`order` and `patterns` are a `Timeline`'s, or the first of them."""
+
+    forms: Ints
+    codes: Ints
+    numbers: Floats
+    order: Ints32
+    patterns: Ints32
+    data: Floats
+
+
+def unrolled(loop: Callable[..., T]) -> Callable[..., T]:
+    """In place of its `tiny` first argument, the loop takes a number of states from 2 to `MOST_TINY`."""
+
+    def for_states(states: int, *rest: Any) -> T:
+        if states == 2:
+            return loop((0, 0), *rest)
+        return loop((0, 0, 0), *rest) if states == 3 else loop((0, 0, 0, 0), *rest)
+
+    return helper(for_states)
+
+
+@helper
+def last_cells(plan: Plan) -> int:
+    """How many the last message has."""
+    form = row(plan.forms, plan.patterns[len(plan.patterns) - 1], FORM)
+    return form[PASSED] * form[NEW]  # type: ignore[no-any-return]
+
+
+@helper
+def normalise(weights: Floats) -> float:
+    """Divide them by their sum, and return it."""
+    total = 0.0
+    for weight in weights:
+        total += weight
+    for cell in range(len(weights)):
+        weights[cell] /= total
+    return total
 
 
 @helper
@@ -45,7 +85,7 @@ def added(total: float, lost: float, term: float) -> tuple[float, float]:
 
 @helper
 def add_varying(plan: Plan, form: Ints, index: int, at: int, count: int, cells: int, logs: Floats, tiny: Tiny) -> bool:
-    """Add one row of each of `count` stages. Returns whether all their values have tables."""
+    """Add one row of each of `count` stages, unless it is a gap. Returns whether all their values have tables."""
     _, codes, numbers, order, _, data = plan
     lookup, cells = row(part(codes, form[VARYING], len(codes)), index, LOOKUP), len(tiny) if len(tiny) else cells
     rows, step, first = part(order, at + lookup[PLACE], len(order)), form[ROWS], lookup[FIRST]
@@ -53,70 +93,84 @@ def add_varying(plan: Plan, form: Ints, index: int, at: int, count: int, cells: 
     tables, kind, lowest = part(numbers, table, len(numbers)), lookup[KIND], lookup[LOWEST]
     for stage in range(count):
         own, place = row(logs, stage, cells), row(rows, stage, step)[0] - first
+        if kind == BY_ROW:
+            chosen, places = row(values, place, size), part(codes, table, table + cells)
+            for cell in range(cells):
+                own[cell] += chosen[places[cell]]
+            continue
+        value = row(values, place, 1)[0]
+        if value != value:
+            continue
         if kind == NORMAL:
             means = row(tables, place % (size // 3), 3 * cells) if size > 3 else tables
-            value, scales, heights = row(values, place, 1)[0], row(means, 1, cells), row(means, 2, cells)
+            scales, heights = row(means, 1, cells), row(means, 2, cells)
             for cell in range(cells):
                 score = (value - means[cell]) * scales[cell]
                 own[cell] += heights[cell] - score * score
-        elif kind == CODED:
-            value = row(values, place, 1)[0]
-            if not (lowest <= value < lowest + size) or value != int(value):
-                return False
+        elif lowest <= value < lowest + size and value == int(value):
             chosen = row(tables, int(value) - lowest, cells)
             for cell in range(cells):
                 own[cell] += chosen[cell]
         else:
-            chosen, places = row(values, place, size), part(codes, table, table + cells)
-            for cell in range(cells):
-                own[cell] += chosen[places[cell]]
+            return False
     return True
 
 
 @helper
+def less_peak(logs: Floats, cells: int) -> float:
+    """Take their peak from some logs, and return it."""
+    peak = -1e300
+    for cell in range(cells):
+        peak = logs[cell] if logs[cell] > peak else peak
+    for cell in range(cells):
+        logs[cell] -= peak
+    return peak
+
+
+@helper
 def moves_of(plan: Plan, form: Ints, at: int, work: Floats) -> tuple[Floats, Floats, float]:
-    """The logs of the moves less their peak, the exponentials of those, and the peak."""
-    numbers, cells = plan[2], form[DROPPED] * form[PASSED] * form[NEW]
-    fixed = part(numbers, form[MOVES], form[MOVES] + 2 * cells + 1)
+    """The logs of the moves less their peak, the exponentials of those, and the peak, or NaN for a bad value."""
+    cells = form[DROPPED] * form[PASSED] * form[NEW]
+    fixed = part(plan.numbers, form[MOVES], form[MOVES] + 2 * cells + 1)
     if not form[TIMED_MOVES]:
         return row(fixed, 0, cells), row(fixed, 1, cells), fixed[2 * cells]
-    logs, weights, peak = row(work, 0, cells), row(work, 1, cells), -1e300
+    logs, weights, shift = row(work, 0, cells), row(work, 1, cells), fixed[2 * cells]
     for cell in range(cells):
         logs[cell] = fixed[cell]
     for index in range(form[TIMED_MOVES]):
-        add_varying(plan, form, index, at, 1, cells, logs, ())
+        shift += 0.0 if add_varying(plan, form, index, at, 1, cells, logs, ()) else math.nan
+    shift += less_peak(logs, cells)
     for cell in range(cells):
-        peak = max(peak, logs[cell])
-    for cell in range(cells):
-        logs[cell] -= peak
         weights[cell] = math.exp(logs[cell])
-    return logs, weights, peak + fixed[2 * cells]
+    return logs, weights, shift
 
 
 @helper
-def _emissions(plan: Plan, form: Ints, at: int, count: int, logs: Floats, tiny: Tiny) -> float:
+def _emissions(tiny: Tiny, plan: Plan, form: Ints, at: int, count: int, logs: Floats, level: bool) -> float:
     cells, total = len(tiny) if len(tiny) else form[PASSED] * form[NEW], 0.0
-    fixed = part(plan[2], form[EMISSIONS], form[EMISSIONS] + cells)
-    for stage in range(count):
-        own = row(logs, stage, cells)
-        for cell in range(cells):
-            own[cell] = fixed[cell]
+    fixed = part(plan.numbers, form[EMISSIONS], form[EMISSIONS] + cells)
+    for cell in range(cells):
+        logs[cell] = fixed[cell]
+    filled = cells
+    while filled < count * cells:
+        copy = part(logs, filled, min(2 * filled, count * cells))
+        for cell in range(len(copy)):
+            copy[cell] = logs[cell]
+        filled *= 2
     for index in range(form[TIMED_MOVES], form[TIMED_MOVES] + form[TIMED_EMISSIONS]):
         if not add_varying(plan, form, index, at, count, cells, logs, tiny):
             return math.nan
-    for stage in range(count):
-        own, peak = row(logs, stage, cells), -1e300
-        for cell in range(cells):
-            peak = own[cell] if own[cell] > peak else peak
-        for cell in range(cells):
-            own[cell] -= peak
-        total += peak
+    for stage in range(count if level else 0):
+        total += less_peak(row(logs, stage, cells), cells)
     return total
 
 
+_tiny_emissions = unrolled(_emissions)
+
+
 @helper
-def emissions_of(plan: Plan, form: Ints, at: int, count: int, logs: Floats, tiny: Tiny) -> float:
-    """Fill in the logs for like stages, less the peak of each. Returns the sum of those, or NaN for a bad value."""
-    if form[PASSED] * form[NEW] == len(tiny):
-        return _emissions(plan, form, at, count, logs, tiny)
-    return _emissions(plan, form, at, count, logs, ())
+def emissions_of(plan: Plan, form: Ints, at: int, count: int, logs: Floats, level: bool) -> float:
+    """Fill in the logs for like stages. Returns the sum of the peaks taken to `level` them, or NaN for a bad value."""
+    if 2 <= form[PASSED] * form[NEW] <= MOST_TINY:
+        return _tiny_emissions(form[PASSED] * form[NEW], plan, form, at, count, logs, level)
+    return _emissions((), plan, form, at, count, logs, level)

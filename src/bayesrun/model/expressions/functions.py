@@ -204,6 +204,7 @@ def cut(x: Value, edges: Value | None = None, bins: Value | None = None, basis: 
 
 
 _PLAIN = ("exp", "log", "log1p", "sqrt", "abs", "floor", "sin", "cos", "tanh", "lgamma", "inv_logit", "probit", "Phi")
+ELEMENTWISE = (*_PLAIN, "log10", "logit")
 
 FUNCTIONS: dict[str, Function] = {
     **{name: _elementwise(partial(apply, name)) for name in _PLAIN},
