@@ -76,3 +76,10 @@ def test_without_learned_tables_there_are_no_error_bars(query):
 def test_maximum_likelihood_has_no_error_bars():
     with pytest.raises(bayesrun.BayesError, match="no posterior"):
         learned(LEARN.replace("dirichlet(1)", "none"), **COUNTS).query("interval(P(B = 1))")
+
+
+@pytest.mark.parametrize("asked", ["P(A = 1 | B = 1) - P(B = 1 | do(A = 0))", "log_evidence(| B = 1)"])
+def test_draws_side_by_side_give_what_they_give_one_by_one(asked):
+    model = learned(LEARN, **COUNTS)
+    together, alone = (model.query(f"interval({asked})", method=method).value for method in (None, "elimination"))
+    assert together == pytest.approx(alone) and together[0] < together[1]

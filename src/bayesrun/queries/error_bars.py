@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 
@@ -12,16 +13,19 @@ from bayesrun.algebra.build import take
 from bayesrun.algebra.graph import Array, Variable
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import Replacement
-from bayesrun.errors import InferenceError, ModelError, WithheldError
+from bayesrun.errors import InferenceError, LimitError, ModelError, WithheldError
 from bayesrun.model.expressions.values import Value
 from bayesrun.model.laws import Law
 from bayesrun.model.model import Model
+from bayesrun.model.networks import Column, TableLaw
+from bayesrun.model.variables import RandomVariable
 from bayesrun.planner.planner import planner_for
 from bayesrun.posteriors.base import EXACT
 from bayesrun.posteriors.sampled.draws import Batch, Draws
 from bayesrun.queries.question import Answered, Context, Uncertain, numbers_of
 
 _DRAWS, _CHAINS, _MOST_DRAWS = 2000, 2, 64_000
+_DRAWS_AT_ONCE, _ENTRIES_AT_ONCE = 250, 1 << 20
 
 
 def _nothing_learned(text: str) -> ModelError:
@@ -57,26 +61,23 @@ def over_tables(context: Context, targets: Sequence[Array]) -> Draws:
     ]
     inner = context._replace(settings=settings._replace(draws=None), trace=None, sink=None)
     found: list[list[list[Floats]]] = [[] for _ in chains]
-
-    def answered(laws: list[Law]) -> list[Floats]:
-        drawn = dict(zip(learned.laws, laws, strict=True))
-        variant = model.with_laws([drawn.get(law, law) for law in model.laws])
-        variant.learned = None
-        own = inner._replace(planner=planner_for(variant))
-        results = [answer.question.run(own) for answer in answers]
-        if any(result.method not in EXACT for result in results):
-            raise InferenceError("error bars need an answer that can be found exactly", hint="simplify the query")
-        settings.budget.report("Drawing tables", sum(map(len, found)), None)
-        if settings.budget.expired:
-            raise WithheldError("the time ran out while drawing the learned tables", hint="raise --max-time")
-        return [numbers_of(result.value).ravel() for result in results]
+    entries = sum(np.asarray(law.table).size for law in learned.laws if isinstance(law, TableLaw))
+    at_once = min(_ENTRIES_AT_ONCE // max(entries, 1) + 1, _DRAWS_AT_ONCE)
 
     def more() -> Batch | None:
         done = len(found[0]) * len(chains)
         if done >= (settings.draws or _MOST_DRAWS):
             return None
         for chain, rows in zip(chains, found, strict=True):
-            rows.extend(map(answered, islice(chain, -(-(done or wanted) // len(chains)))))
+            fresh = islice(chain, -(-(done or wanted) // len(chains)))
+            while draws := list(islice(fresh, at_once)):
+                for row in _side_by_side(inner, answers, draws) or (_alone(inner, answers, laws) for laws in draws):
+                    rows.append(row)
+                    settings.budget.report("Drawing tables", sum(map(len, found)), None)
+                    if settings.budget.expired:
+                        raise WithheldError(
+                            "the time ran out while drawing the learned tables", hint="raise --max-time"
+                        )
         values: dict[Variable, Floats] = {
             answer: np.array([[row[at] for row in rows] for rows in found]) for at, answer in enumerate(answers)
         }
@@ -85,3 +86,48 @@ def over_tables(context: Context, targets: Sequence[Array]) -> Draws:
     first = more()
     assert first is not None
     return Draws(first.values, method, settings, markov=learned.markov, extend=more)
+
+
+def _variant(model: Model, laws: Sequence[Law]) -> Model:
+    """The model with these laws in place of the learned ones."""
+    assert model.learned is not None
+    drawn = dict(zip(model.learned.laws, laws, strict=True))
+    variant = model.with_laws([drawn.get(law, law) for law in model.laws])
+    variant.learned = None
+    return variant
+
+
+def _alone(context: Context, answers: Sequence[Uncertain], laws: Sequence[Law]) -> list[Floats]:
+    own = context._replace(planner=planner_for(_variant(context.planner.model, laws)))
+    results = [answer.question.run(own) for answer in answers]
+    if any(result.method not in EXACT for result in results):
+        raise InferenceError("error bars need an answer that can be found exactly", hint="simplify the query")
+    return [numbers_of(result.value).ravel() for result in results]
+
+
+def _side_by_side(context: Context, answers: Sequence[Uncertain], draws: Sequence[list[Law]]) -> list[list[Floats]]:
+    """On a network, one more parent of the learned nodes says which draw they follow, and each row observes it."""
+    model, which = context.planner.model, RandomVariable("draw", (), tuple(map(str, range(len(draws)))))
+    tables = [[law for law in own if isinstance(law, TableLaw)] for own in zip(*draws, strict=True)]
+    if model.diagram or context.settings.method or not all(tables):
+        return []
+    laws = []
+    for each in tables:
+        first, stacked = each[0], np.array([law.table for law in each])
+        laws.append(
+            TableLaw(first.child, [Column(which, 0 * first.child.positions), *first.given], stacked, first.span)
+        )
+    variant = _variant(model, laws)
+    variant.variables, variant.free, variant.elements = (
+        [*model.variables, which],
+        [which],
+        [*model.elements, (which, 0)],
+    )
+    own, columns = context._replace(planner=planner_for(variant)), []
+    with suppress(LimitError):  # each draw by itself needs less room
+        for answer in answers:
+            if not (rows := answer.question.for_rows and answer.question.for_rows(own, [(which, 0)])):
+                return []
+            columns.append(rows.score(np.arange(len(draws), dtype=np.int32)[:, None]))
+        return [list(row) for row in zip(*columns, strict=True)] if np.isfinite(np.hstack(columns)).all() else []
+    return []

@@ -54,7 +54,7 @@ def test_draws_follow_the_posterior_of_the_gaps():
     ways = list(completions(sizes, uses, cells[:, 0], tables))
     assert len(ways) > 4
     for states, _, chance in ways:
-        assert (drawn.T == states).all(axis=1).mean() == pytest.approx(chance / sum(way[2] for way in ways), abs=0.012)
+        assert (states == drawn.T).all(axis=1).mean() == pytest.approx(chance / sum(way[2] for way in ways), abs=0.012)
 
 
 def test_a_clique_wider_than_the_first_scratch_space_is_summed():
