@@ -6,7 +6,7 @@ from conjugate_models import DATA, problem_of
 from scipy import special, stats
 
 from bayesrun.algebra.build import take
-from bayesrun.backends.sampling.gibbs import gibbs
+from bayesrun.backends.sampling.gibbs.chains import gibbs
 from bayesrun.errors import Declined, WithheldError
 from bayesrun.limits import Budget
 from bayesrun.posteriors.base import Settings

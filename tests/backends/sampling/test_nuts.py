@@ -77,7 +77,7 @@ def test_badly_scaled_and_correlated_normals_take_few_steps_from_a_far_start(siz
     white = draws.positions @ np.linalg.inv(np.linalg.cholesky(covariance)).T
     assert_mean(white, 0)
     assert_mean(white**2, 1)
-    assert diagnostics.ess_bulk(white).min() > 1200
+    assert diagnostics.checks(white).bulk.min() > 1200
     assert draws.statistics["n_steps"].mean() < 20 and draws.divergences == 0
 
 
@@ -114,7 +114,7 @@ def test_a_funnel_is_told_from_a_steep_wall():
 
 def test_leaps_make_draws_of_a_skewed_density_nearly_independent():
     draws = warmed(Target(log_gamma, 1, [1.5])).sample(25_000)
-    assert draws.statistics["leaps"].mean() > 1 and diagnostics.ess_bulk(draws.positions) > 75_000
+    assert draws.statistics["leaps"].mean() > 1 and diagnostics.checks(draws.positions).bulk > 75_000
     for level in (-4, -1, 0.5, 1.8):
         assert_mean(draws.positions < level, special.gammainc(1.5, np.exp(level)))
 
@@ -143,7 +143,7 @@ def test_draws_depend_on_the_seed_but_not_on_threads_or_pauses():
 @pytest.mark.parametrize("precision", [[[0, 0], [0, 0]], [[1, 1], [1, 1]], [[-1, 0], [0, 1]]])
 def test_an_improper_density_gives_chains_that_disagree_and_no_crash(precision):
     sampler = warmed(Target(normal, 2, precision))
-    assert not (diagnostics.rhat(sampler.sample(100).positions) < 1.01).all()
+    assert not (diagnostics.checks(sampler.sample(100).positions).rhat < 1.01).all()
 
 
 def test_past_the_deadline_there_are_no_draws():

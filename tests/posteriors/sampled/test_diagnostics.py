@@ -17,12 +17,11 @@ if hasattr(arviz, "Numba"):  # before version 1
     arviz.Numba.disable_numba()
 
 PAIRS = [
-    (diagnostics.rhat, arviz.rhat),
-    (diagnostics.ess_bulk, arviz.ess),
-    (diagnostics.ess_tail, lambda x: arviz.ess(x, method="tail", prob=(0.05, 0.95))),
+    (lambda x: diagnostics.checks(x).rhat, arviz.rhat),
+    (lambda x: diagnostics.checks(x).bulk, arviz.ess),
+    (lambda x: diagnostics.checks(x).tail, lambda x: arviz.ess(x, method="tail", prob=(0.05, 0.95))),
     (diagnostics.ess_mean, lambda x: arviz.ess(x, method="mean")),
     (diagnostics.mcse_mean, arviz.mcse),
-    (diagnostics.mcse_sd, lambda x: arviz.mcse(x, method="sd")),
     (lambda x: diagnostics.mcse_quantile(x, 0.025), lambda x: arviz.mcse(x, method="quantile", prob=0.025)),
     (lambda x: diagnostics.mcse_quantile(x, 0.5), lambda x: arviz.mcse(x, method="quantile", prob=0.5)),
 ]
@@ -51,12 +50,12 @@ def test_shapes_constants_and_gaps():
         assert values.shape == (20, 3)
         assert np.isnan(values[0, 1]) and np.isnan(ours(draws[:, :3])).all()
         assert values[-1, -1] == pytest.approx(ours(draws[..., -1, -1]))
-    assert diagnostics.ess_bulk(draws)[0, 0] == 4000
-    assert diagnostics.mcse_mean(draws)[0, 0] == diagnostics.mcse_sd(draws)[0, 0] == 0
+    assert diagnostics.checks(draws).bulk[0, 0] == 4000
+    assert diagnostics.mcse_mean(draws)[0, 0] == 0
 
 
 def test_chains_stuck_apart_fail_and_tiny_scales_change_nothing():
-    assert diagnostics.rhat(np.repeat([[0.0], [1.0]], 100, axis=1)) > 10
+    assert diagnostics.checks(np.repeat([[0.0], [1.0]], 100, axis=1)).rhat > 10
     walk = np.random.default_rng(0).normal(size=(4, 200)).cumsum(axis=1)
     assert diagnostics.ess_mean(walk * 1e-30) == pytest.approx(diagnostics.ess_mean(walk))
 

@@ -1,15 +1,16 @@
 import math
+from contextlib import suppress
 
 import numpy as np
 import pytest
 from scipy import integrate, signal, stats
 
-from bayesrun.algebra.build import elements, lift, log, take, total
+from bayesrun.algebra.build import elements, lift, log, maximum, take, total
 from bayesrun.algebra.graph import Array, Axis
-from bayesrun.errors import InferenceError, WithheldError
+from bayesrun.errors import HeavyTailError, InferenceError, WithheldError
 from bayesrun.model.variables import RandomVariable, Range
 from bayesrun.posteriors.base import Settings
-from bayesrun.posteriors.sampled.draws import Batch, Draws, HeavyTailError
+from bayesrun.posteriors.sampled.draws import Batch, Draws
 
 approx = pytest.approx
 
@@ -149,6 +150,38 @@ def test_a_moment_is_withheld_only_where_it_may_not_exist(twin, moments):
                 with pytest.raises(HeavyTailError):
                     ask()
         assert found.quantile(0.5).value == approx(twin.median(), abs=5 * found.quantile(0.5).mcse + 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("make", "truth"),
+    [
+        (lambda rng: rng.geometric(rng.beta(2.63, 4.81, 4000)), 6.976466),
+        (lambda rng: rng.standard_t(2.6, 4000), math.sqrt(2.6 / 0.6)),
+        (lambda rng: rng.random(4000) < 0.48, math.sqrt(0.48 * 0.52)),
+    ],
+    ids=["beta-geometric", "Student", "nearly fair coin"],
+)
+def test_an_sd_that_is_given_lies_within_its_errors(make, truth):
+    rng, scores = np.random.default_rng(1), []
+    for _ in range(300):
+        with suppress(HeavyTailError):
+            found = Draws({X: make(rng).reshape(1, -1, 1) * 1.0}, "forward", Settings(draws=4000)).marginal(x).sd()
+            scores.append(abs(found.value - truth) / found.mcse)
+    assert len(scores) > 60 and np.mean(np.array(scores) > 2) < 0.07
+
+
+def test_a_far_quantile_needs_draws_beyond_it():
+    found = independent(stats.norm()).marginal(x).quantile(0.9999)
+    assert found.value == approx(stats.norm.ppf(0.9999), abs=3 * found.mcse) and found.mcse < 0.15
+    for level in 0, 1e-7, 1:
+        with pytest.raises(WithheldError, match="beyond the quantile"):
+            independent(stats.norm()).marginal(x).quantile(level)
+    coin = variable(1, Range(0, 1, True))
+    assert independent(stats.bernoulli(0.5), unknown=coin).marginal(take(coin, 0)).quantile(1).value == 1
+
+
+def test_a_loss_that_no_draw_incurs_keeps_an_error():
+    assert independent(stats.norm()).marginal(maximum(x - 6, 0)).mean().mcse > 0
 
 
 def test_the_spread_of_the_eight_schools_has_its_moments():

@@ -46,7 +46,8 @@ class Forward:
             self._tried, self._kept = self._tried + attempts, self._kept + int(kept.sum())
             parts.append(values if kept.all() else {variable: rows[kept] for variable, rows in values.items()})
             wanted -= int(kept.sum())
-        return {variable: np.concatenate([part[variable] for part in parts])[:count] for variable in parts[0]}
+        whole = parts[0] if len(parts) == 1 else {v: np.concatenate([part[v] for part in parts]) for v in parts[0]}
+        return {variable: rows[:count] for variable, rows in whole.items()}
 
     def posterior(self) -> Draws:
         settings, rng = self._settings, np.random.default_rng(self._settings.seed)

@@ -32,7 +32,7 @@ def split(problem: Problem, kept: Set[Variable] = frozenset()) -> tuple[Problem,
     while growing:
         passes, growing = passes + 1, False
         for law in reversed(problem.laws):
-            rows = np.full(law.plate.size, _anchored(law, kept))
+            rows = np.full(law.plate.size, anchored(law) or not kept.isdisjoint(law.variables))
             for variable, slots in law.slots.items():
                 rows |= needed[variable][slots].reshape(len(rows), -1).any(axis=1)
             if (rows & ~chosen[law]).any():
@@ -46,9 +46,9 @@ def split(problem: Problem, kept: Set[Variable] = frozenset()) -> tuple[Problem,
     return problem._replace(laws=tuple(parts[law] for law in problem.laws if law in parts)), tuple(rest)
 
 
-def _anchored(law: Law, kept: Set[Variable]) -> bool:
+def anchored(law: Law) -> bool:
     """Whether the law says something about its parents, as evidence and densities that are not normalised do."""
     distribution = law.distribution
     lopsided = isinstance(distribution, Ordered) and not distribution.exchangeable
     unnormalised = lopsided or not distribution.proper or distribution.normalised() is not distribution
-    return law.observed or unnormalised or not kept.isdisjoint(law.variables)
+    return law.observed or unnormalised

@@ -7,14 +7,13 @@ import math
 import numpy as np
 
 from bayesrun.algebra.operations import Floats
-from bayesrun.backends.sampling.nuts.sampler import Draws, Sampler
+from bayesrun.backends.sampling.nuts.sampler import Paths, Sampler
 from bayesrun.backends.sampling.preparation import generator, spaces
 from bayesrun.backends.sampling.search.guesses import usable
 from bayesrun.backends.sampling.search.starts import CHAINS, DROPPED, NEGLIGIBLE, Start, find_start
 from bayesrun.backends.sampling.space.blocks import Block, can_whiten
 from bayesrun.posteriors.base import Settings
-from bayesrun.posteriors.sampled import diagnostics
-from bayesrun.posteriors.sampled.sample import LEAST_EFFECTIVE, MOST_RHAT
+from bayesrun.posteriors.sampled.diagnostics import LEAST_EFFECTIVE, converged, ess_mean
 
 _ACCEPTANCES = (0.95, 0.98, 0.995, 0.999)
 _PILOT, _SETTLING = 100, 20
@@ -28,24 +27,18 @@ _MOST_GRADIENTS = 2e7
 _MOST_OPERATIONS = 1.5e12
 
 
-def converged(draws: Floats, least: float = LEAST_EFFECTIVE) -> bool:
-    """Whether every quantity that varies passes. The shape is (chains, draws, ...)."""
-    rhat, bulk, tail = diagnostics.checks(draws)
-    return not (rhat >= MOST_RHAT).any() and bool((np.minimum(bulk, tail) >= least).all())
-
-
 class Chains:
-    draws: Draws
+    draws: Paths
 
     def __init__(self, start: Start, settings: Settings) -> None:
         self.space, self.notes, self.settings = start.space, start.notes, settings
-        self._start, self.steps = start, list[str]()
+        self.start, self.steps = start, list[str]()
         self._origin = np.abs(start.positions).max(axis=0)
         self._samplers: list[Sampler] = []
         self._acceptance, self._higher_acceptances = 0.0, list(_ACCEPTANCES)
         self._may_centre_vectors = any(block.complete and can_whiten(block.law) for block in self.space.blocks)
         self._regroupings = 0
-        self._judged: tuple[Draws, bool] | None = None
+        self._judged: tuple[Paths, bool] | None = None
         # A costly model starts short, and grows by less.
         cost = self.space.cost
         self._usual, self._growth = (1000, 2.0) if cost < 2e5 else (500 if cost < 2e6 else 300, 1.5)
@@ -135,7 +128,7 @@ class Chains:
         places = self.space.places.values()
         some = [at for place in places for at in range(place.start, place.stop, 1 + (place.stop - place.start) // 8)]
         positions = self.draws.positions[..., some]
-        effective = diagnostics.ess_mean(positions - positions.mean(axis=1, keepdims=True))
+        effective = ess_mean(positions - positions.mean(axis=1, keepdims=True))
         return float(np.nan_to_num(effective).min()) / (CHAINS * self.draws.length)
 
     def _fill(self) -> None:
@@ -157,7 +150,7 @@ class Chains:
 
     def _pilot(self) -> None:
         """Tuning tries long steps, which can empty a mode for good. The chains would then agree, and be wrong."""
-        sampler, start = self._sampler, self._start
+        sampler, start = self._sampler, self.start
         if self.space is start.space and not self._regroupings and (chains := start.deserted(sampler.positions)):
             sampler.positions[chains] = start.positions[chains]
             sampler.sample(_SETTLING)
@@ -232,15 +225,17 @@ class Chains:
         return True
 
 
-def _stray(draws: Draws) -> np.ndarray:
+def _stray(draws: Paths) -> np.ndarray:
     """A chain's log mass is about its mean log density plus the entropy of a normal with its spread."""
     heights, positions = draws.statistics["lp"], draws.positions
+    height, spread = heights.mean(axis=1), heights.std(axis=1)
+    if np.ptp(height) <= 3 * spread.min():
+        return np.zeros(CHAINS, bool)
     with np.errstate(all="ignore"):
         entropy = np.array([np.log(chain.std(axis=0)).sum() for chain in positions])
         if 10 * positions.shape[2] < draws.length:
             entropy += [np.linalg.slogdet(np.atleast_2d(np.corrcoef(chain.T))).logabsdet / 2 for chain in positions]
-    height = heights.mean(axis=1)
     mass = np.nan_to_num(height + entropy, nan=-np.inf)
     best = int(np.argmax(mass))
     margin = NEGLIGIBLE - math.sqrt(positions.shape[2])
-    return np.asarray((mass < mass[best] + margin) & (height < height[best] - 3 * heights[best].std()))
+    return np.asarray((mass < mass[best] + margin) & (height < height[best] - 3 * spread[best]))

@@ -6,20 +6,32 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
-from bayesrun.algebra.graph import Variable
+from bayesrun.algebra.graph import Array, Expr, Variable
 from bayesrun.algebra.operations import Floats
+from bayesrun.backends.sampling.averaging import averaged
 from bayesrun.backends.sampling.preparation import generator
 from bayesrun.backends.sampling.space.space import Space
 from bayesrun.backends.sampling.summation.recovery import recover
 from bayesrun.model.laws import Law
 from bayesrun.posteriors.base import Settings
+from bayesrun.posteriors.sampled.draws import Draws
+
+
+class Completed(Draws):
+    """Draws whose values are a `Completion`."""
+
+    def averaged(self, quantities: Array) -> tuple[Expr, Expr]:
+        values = self.batch.values
+        assert isinstance(values, Completion)
+        return averaged(quantities, values.space.steps, values.descendants)
 
 
 class Completion(Mapping[Variable, Floats]):
     """`positions` has shape (chains, draws, dimension), and each value (chains, draws, size)."""
 
     def __init__(self, space: Space, positions: Floats, descendants: Sequence[Law], settings: Settings) -> None:
-        self._space, self._waiting, self._settings = space, list(descendants), settings
+        self.space, self.descendants, self._settings = space, descendants, settings
+        self._waiting = list(descendants)
         self._shape = positions.shape[:2]
         self._positions = positions.reshape(self._shape[0] * self._shape[1], space.dimension)
         self._variables = dict.fromkeys([*space.problem.variables, *(v for law in descendants for v in law.variables)])
@@ -45,7 +57,7 @@ class Completion(Mapping[Variable, Floats]):
     def _made(self, variable: Variable) -> Floats:
         if variable not in self._values:
             self._require(variable)
-            space = self._space
+            space = self.space
             drawn = self._labels[variable] if variable in space.discrete else space.values(variable, self._positions)
             self._values[variable] = space.blanked(variable, drawn)
         return self._values[variable]
@@ -55,8 +67,8 @@ class Completion(Mapping[Variable, Floats]):
 
     @cached_property
     def _labels(self) -> dict[Variable, Floats]:
-        values: dict[Variable, Floats] = {variable: self._made(variable) for variable in self._space.continuous}
-        return recover(self._space.steps, values, len(self._positions), generator(self._settings.seed, "labels"))
+        values: dict[Variable, Floats] = {variable: self._made(variable) for variable in self.space.continuous}
+        return recover(self.space.steps, values, len(self._positions), generator(self._settings.seed, "labels"))
 
     def _draw_forward(self, variable: Variable) -> None:
         wanted, laws = {variable}, list[Law]()
@@ -68,7 +80,7 @@ class Completion(Mapping[Variable, Floats]):
 
             for each in wanted:
                 self._require(each)
-            sampled = self._space.problem.variables
+            sampled = self.space.problem.variables
             known = {each: self._made(each) for each in wanted if each in self._values or each in sampled}
             rng = generator(self._settings.seed, f"{len(self._waiting)} from {variable.name}")
             self._values |= extend([law for law in self._waiting if law in laws], known, len(self._positions), rng)

@@ -71,11 +71,8 @@ def _draws(posterior: Posterior, arrays: Sequence[Array], settings: Settings) ->
         return values, {"diverging": np.zeros((CHAINS, length))}, method
     read = {source for array in arrays for source in array.expr.sources if isinstance(source, Variable)}
     posterior.trust(sorted(read, key=lambda variable: variable.name))
-    chained = {variable: posterior.batch.values[variable] for variable in read}
-    shape = next(iter(posterior.batch.values.values())).shape[:2]
-    statistics = posterior.statistics if isinstance(posterior, Sampled) else {"diverging": np.zeros(shape)}
-    return (
-        {variable: each.reshape(-1, variable.size) for variable, each in chained.items()},
-        statistics,
-        posterior.method,
-    )
+    chained = posterior.batch.values
+    values = {variable: chained[variable].reshape(-1, variable.size) for variable in read}
+    if isinstance(posterior, Sampled):
+        return values, posterior.statistics, posterior.method
+    return values, {"diverging": np.zeros(next(iter(chained.values())).shape[:2])}, posterior.method

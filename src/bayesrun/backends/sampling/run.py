@@ -11,16 +11,18 @@ import numpy as np
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.sampling.ancestry import split
 from bayesrun.backends.sampling.causes import withheld
-from bayesrun.backends.sampling.chains import Chains, converged
-from bayesrun.backends.sampling.completion import Completion
+from bayesrun.backends.sampling.chains import Chains
+from bayesrun.backends.sampling.completion import Completed, Completion
 from bayesrun.backends.sampling.preparation import fits_window, generator, misuses, space_for, widening
+from bayesrun.backends.sampling.remote import dropped_modes, rare_components
 from bayesrun.backends.sampling.search.starts import CHAINS, Start, find_start
 from bayesrun.backends.sampling.space.space import Space
 from bayesrun.backends.sampling.summation.thresholds import by_intervals
 from bayesrun.errors import InferenceError, listing
 from bayesrun.model.laws import Law, Problem
 from bayesrun.posteriors.base import Estimate, Posterior, Settings
-from bayesrun.posteriors.sampled.draws import Batch, Draws
+from bayesrun.posteriors.sampled.diagnostics import converged
+from bayesrun.posteriors.sampled.draws import Batch
 
 _USUAL_DRAWS, _MOST_DRAWS = 4000, 1 << 20
 
@@ -49,7 +51,7 @@ class Prepared:
 
 def sample(prepared: Prepared, settings: Settings) -> Posterior:
     if settings.method == "gibbs":
-        from bayesrun.backends.sampling.gibbs import gibbs
+        from bayesrun.backends.sampling.gibbs.chains import gibbs
 
         return gibbs(prepared.problem, settings)
     first, descendants = prepared.parts
@@ -71,18 +73,18 @@ def sample(prepared: Prepared, settings: Settings) -> Posterior:
     return Sampled(chains, descendants)
 
 
-class Sampled(Draws):
+class Sampled(Completed):
     """Draws from chains that have passed the checks on the whole posterior. A question may ask for more."""
 
     def __init__(self, chains: Chains, descendants: Sequence[Law]) -> None:
-        self._chains, self._descendants, self._settings = chains, descendants, chains.settings
+        self._chains, self._descendants, self.settings = chains, descendants, chains.settings
         values = self._accept().values
         super().__init__(
             values, "nuts", chains.settings, markov=True, evidence=self._bridge, extend=self._more, notes=self.notes
         )
 
     def _accept(self) -> Batch:
-        chains, settings = self._chains, self._settings
+        chains, settings = self._chains, self.settings
         self.notes = chains.notes
         if not chains.sound:
             cause = withheld(chains)
@@ -90,6 +92,7 @@ class Sampled(Draws):
                 raise cause
             self.notes += (cause.message,)
         self._space, self._draws = chains.space, chains.draws
+        self._unvisited: list[Batch] | None = None
         # The checks may need more draws than were asked for, and then those are taken at even steps.
         length = chains.draws.length
         wanted = min(length, math.ceil(settings.draws / CHAINS)) if settings.draws else length
@@ -99,21 +102,33 @@ class Sampled(Draws):
 
     def _more(self) -> Batch | None:
         chains = self._chains
-        if self._settings.draws and converged(chains.draws.positions):
+        if self.settings.draws and converged(chains.draws.positions):
             return None
         if chains.go_on():
             return self._accept()
-        if self._settings.unchecked or converged(chains.draws.positions):  # the question knows best what it lacks
+        if self.settings.unchecked or converged(chains.draws.positions):  # the question knows best what it lacks
             return None
         raise withheld(chains)
+
+    def unvisited(self) -> Sequence[Batch]:
+        if self._unvisited is None:
+            start, space, settings = self._chains.start, self._space, self.settings
+            draws, rng = self._draws.positions.reshape(-1, space.dimension), generator(settings.seed, "remote")
+            regions = (start.space, *dropped_modes(start)), (space, *rare_components(space, draws, rng))
+            self._unvisited = [
+                Batch(Completion(own, points[None], self._descendants, settings), np.log(masses)[None])
+                for own, points, masses in regions
+                if len(points)
+            ]
+        return self._unvisited
 
     def _bridge(self) -> Estimate:
         from bayesrun.backends.sampling.bridge import bridge
 
         _require_proper(self._space.problem)
-        while not (converged(self._draws.positions) or self._settings.unchecked) and self.grow():
+        while not (converged(self._draws.positions) or self.settings.unchecked) and self.grow():
             pass
-        rng = generator(self._settings.seed, "bridge")
+        rng = generator(self.settings.seed, "bridge")
         value, error = bridge(self._space.density, self._draws.positions, self._draws.statistics["lp"], rng)
         return Estimate(value, "nuts", error, self.notes)
 
@@ -138,7 +153,7 @@ def _independent(space: Space, descendants: Sequence[Law], settings: Settings) -
 
     evidence = Estimate(space.constant, "elimination")
     method = settings.method or "forward"
-    return Draws(values(), method, settings, evidence=evidence, extend=more, steps=_plan(space, descendants))
+    return Completed(values(), method, settings, evidence=evidence, extend=more, steps=_plan(space, descendants))
 
 
 def _approximated(start: Start, descendants: Sequence[Law], settings: Settings) -> Posterior:
@@ -155,7 +170,7 @@ def _approximated(start: Start, descendants: Sequence[Law], settings: Settings) 
         _require_proper(space.problem)
         return Estimate(found.bound, "variational", None, ("this is a lower bound on the log evidence",))
 
-    return Draws(
+    return Completed(
         Completion(space, positions, descendants, settings),
         "variational",
         settings._replace(draws=count),

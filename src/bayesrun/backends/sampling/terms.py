@@ -13,7 +13,7 @@ from bayesrun.algebra.graph import Axis, Constant, Expr, Reduce
 from bayesrun.algebra.rewrite import transform
 from bayesrun.backends.sampling.nuts.trajectory import OUTSIDE
 from bayesrun.errors import Span
-from bayesrun.model.laws import Law, Potential
+from bayesrun.model.laws import Law, Potential, Problem
 from bayesrun.model.ranges import misused
 from bayesrun.model.repeats import counted
 
@@ -56,7 +56,13 @@ def _of_rows(law: Law, guarded: bool, weightless: bool) -> Term:
     return Term(law.plate, (law.value.expr, *law.distribution.expressions()), write, law.span)
 
 
-def of_potential(potential: Potential) -> Term:
+def lawless(problem: Problem) -> list[Term]:
+    """Those of its potentials and conditions."""
+    walls = (of_expression(Axis(1), where(condition, 0, OUTSIDE), None) for condition in problem.conditions)
+    return [*map(_of_potential, problem.potentials), *walls]
+
+
+def _of_potential(potential: Potential) -> Term:
     def finite(node: Expr) -> Expr | None:
         forbids = isinstance(node, Constant) and not node.axes and float(node) == -math.inf
         return lift(OUTSIDE) if forbids else None
@@ -65,10 +71,6 @@ def of_potential(potential: Potential) -> Term:
     if plate.size == 1 and isinstance(expr, Reduce) and expr.operation == "sum" and not expr.axes:
         plate, expr = expr.axis, expr.body
     return of_expression(plate, expr, potential.span)
-
-
-def of_condition(condition: Expr) -> Term:
-    return of_expression(Axis(1), where(condition, 0, OUTSIDE), None)
 
 
 def of_expression(plate: Axis, expr: Expr, span: Span | None) -> Term:

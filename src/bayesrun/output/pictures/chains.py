@@ -19,9 +19,8 @@ from bayesrun.output.charts.style import Picture
 from bayesrun.output.pictures.densities import threshold
 from bayesrun.output.pictures.inquiry import Inquiry, Subject, looking
 from bayesrun.posteriors.base import Posterior
-from bayesrun.posteriors.sampled.diagnostics import checks
+from bayesrun.posteriors.sampled.diagnostics import LEAST_EFFECTIVE, MOST_RHAT, checks
 from bayesrun.posteriors.sampled.draws import Draws
-from bayesrun.posteriors.sampled.sample import LEAST_EFFECTIVE, MOST_RHAT
 from bayesrun.queries.reply import Reply
 
 _BINS, _MOST_PLOTS, _MOST_LISTED, _MOST_ELEMENTS, _MOST_SUBJECTS = 20, 4, 8, 1000, 20

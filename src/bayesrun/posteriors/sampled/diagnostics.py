@@ -17,6 +17,7 @@ from bayesrun.native.kernels import Floats
 from bayesrun.posteriors.sampled.mixing import SERIES, UNFINISHED, effective_sizes, rank
 
 Array = np.ndarray[Any, Any]
+MOST_RHAT, LEAST_EFFECTIVE = 1.01, 400
 _NUMBERS_AT_ONCE = 1 << 16
 
 
@@ -47,16 +48,10 @@ def checks(draws: Array) -> Checks:
     return Checks(*_for_each(measure, draws, (3,)))
 
 
-def rhat(draws: Array) -> Floats:
-    return checks(draws).rhat
-
-
-def ess_bulk(draws: Array) -> Floats:
-    return checks(draws).bulk
-
-
-def ess_tail(draws: Array) -> Floats:
-    return checks(draws).tail
+def converged(draws: Array, least: float = LEAST_EFFECTIVE) -> bool:
+    """Whether every quantity that varies passes."""
+    rhat, bulk, tail = checks(draws)
+    return not (rhat >= MOST_RHAT).any() and bool((np.minimum(bulk, tail) >= least).all())
 
 
 def ess_mean(draws: Array) -> Floats:
@@ -65,15 +60,6 @@ def ess_mean(draws: Array) -> Floats:
 
 def mcse_mean(draws: Array) -> Floats:
     return _for_each(lambda block: block.std(axis=(1, 2), ddof=1) / np.sqrt(_ess(_split(block))), draws)
-
-
-def mcse_sd(draws: Array) -> Floats:
-    def measure(block: Floats) -> Floats:
-        squares = (block - block.mean(axis=(1, 2), keepdims=True)) ** 2
-        variance = squares.mean(axis=(1, 2))
-        return np.where(variance == 0, 0.0, np.sqrt(squares.var(axis=(1, 2)) / _ess(_split(squares)) / variance / 4))
-
-    return _for_each(measure, draws)
 
 
 def mcse_quantile(draws: Array, probability: float) -> Floats:

@@ -1,4 +1,4 @@
-"""Moments that a model rules out, or makes vast, through values too rare for any draws to show."""
+"""What a model shows about a tail where draws would mislead, as when values too rare to be drawn rule a moment out."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.distributions.base import Distribution
 from bayesrun.distributions.family import Family
+from bayesrun.distributions.mixtures import Mixture
 from bayesrun.errors import InferenceError
 from bayesrun.model.growth import is_wild
 from bayesrun.model.laws import Law, Problem
@@ -66,9 +67,7 @@ def _leaf(problem: Problem, quantities: Array) -> tuple[Law, Distribution] | Non
         return None
     if len(own) != 1 or own[0].value.dims or own[0].observed or not own[0].distribution.proper:
         return None
-    rows = np.zeros(x.source.size)
-    rows[own[0].positions] = np.arange(own[0].plate.size)
-    index = Constant(rows[x.position.positions], x.position.axes)
+    index = own[0].row_of(x.position)
     return own[0], own[0].distribution.map(lambda expr: substitute(expr, {own[0].plate: index}))
 
 
@@ -100,3 +99,35 @@ def _is_pinned(problem: Problem, prior: Law) -> bool:
                 if plain and role in ("location", "scale", "rate") and not is_wild(argument):
                     return True
     return False
+
+
+def light_mixture(problem: Problem, quantities: Array) -> bool:
+    """Whether they are elements of a mixture whose components, and all that those depend on, have light tails.
+
+    Draws that mostly lie in a narrow spike make the rare wide ones look like a heavy tail, whatever the tail is.
+    """
+    x = quantities.expr
+    if problem.potentials or not isinstance(x, Take) or not isinstance(x.position, Constant):
+        return False
+    laws = [law for law in problem.laws if x.source in law.variables]
+    labels = {variable for variable in problem.variables if variable.finite}
+    if not any(isinstance(law.distribution, Mixture) or law.parents & labels for law in laws):
+        return False
+    for law in laws:  # the list grows to take in their ancestors
+        if not _is_light(law.distribution):
+            return False
+        laws += [other for other in problem.laws if not law.parents.isdisjoint(other.variables) and other not in laws]
+    return True
+
+
+def _is_light(distribution: Distribution) -> bool:
+    if isinstance(distribution, Mixture):
+        return all(map(_is_light, distribution.components))
+    low, high, _ = range_of_support(distribution)
+    if math.isfinite(high - low):
+        return True
+    wild = any(map(is_wild, distribution.expressions()))
+    if wild or not distribution.proper or distribution.shape:
+        return False
+    ends = zip((low, high), distribution.tails(), strict=True)
+    return all(math.isfinite(end) or range_of(tail.power).low >= 1 for end, tail in ends)

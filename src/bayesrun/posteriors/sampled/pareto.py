@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesrun.algebra.operations import Floats
 
 _DEEPEST = 30
+_EVEN = 4  # weights of which none is this many times their mean need no smoothing
+
+
+class Tail(NamedTuple):
+    """A Pareto shape less and plus two standard errors, and how much of a moment may lie beyond the largest draw."""
+
+    low: float
+    high: float
+    beyond: float = 0.0
 
 
 def tail_fit(excesses: Floats) -> tuple[float, float]:
@@ -35,6 +45,8 @@ def smoothed(log_ratios: Floats) -> tuple[Floats, float]:
     The tail's shape comes too: above 0.7 the weights are unreliable.
     """
     weights, shape = np.exp(log_ratios - log_ratios.max()), 0.0
+    if _EVEN * (total := weights.sum()) > len(weights):
+        return weights / total, shape
     count = math.ceil(min(3 * math.sqrt(len(weights)), len(weights) / 5))
     largest = np.argpartition(weights, -count - 1)[-count - 1 :]
     largest = largest[np.argsort(weights[largest])]
@@ -53,23 +65,29 @@ def smoothed(log_ratios: Floats) -> tuple[Floats, float]:
     return weights / weights.sum(), shape
 
 
-def shape_bounds(sizes: Floats, efficiency: float, limit: float) -> tuple[float, float]:
-    """The tail shape of some non-negative draws, less and plus two standard errors.
+@np.errstate(all="ignore")
+def tail_of(sizes: Floats, efficiency: float, order: int, limit: float) -> Tail:
+    """Of non-negative draws whose powers of this order add up to a moment. `efficiency` is their effective share.
 
-    `efficiency` is the effective share of the draws. A tail that is plainly lighter than `limit` is spared the fit.
+    A tail that is plainly lighter than `limit` is held to be so, whatever a fit to fewer distinct values may say.
     """
     count = min(int(3 * math.sqrt(len(sizes) / efficiency)), len(sizes) // 5)
     largest = np.sort(np.partition(sizes, -count - 1)[-count - 1 :])
     if not np.isfinite(largest[-1]):
-        return math.inf, math.inf
-    # Hill's estimate from the very largest is under 0.55 of the true shape about twice in a thousand times.
+        return Tail(math.inf, math.inf)
     deepest = largest[-min(int(_DEEPEST / efficiency), count) - 1 :]
-    if deepest[0] > 0 and (hill := float(np.log(deepest[1:] / deepest[0]).mean() if count else 0)) < 0.55 * limit:
-        return -math.inf, hill / 0.55
+    hill = np.log(deepest[1:] / deepest[0]).sum() / (len(deepest) - 1)
     excesses = largest[largest > largest[0]] - largest[0]
-    if len(excesses) < 10:  # a rare event, or a handful of draws: there is no tail to judge
-        return -math.inf, 0.0
-    with np.errstate(all="ignore"):
-        shape, _ = tail_fit(excesses / excesses[-1])
-    error = (1 + max(shape, 0)) / math.sqrt(len(excesses) * efficiency)
-    return (shape - 2 * error, shape + 2 * error) if math.isfinite(shape) else (math.inf, math.inf)
+    if order * hill < 0.3 or len(excesses) < 10:  # a light tail, a rare event, or a handful of draws
+        return Tail(-math.inf, 0.0)
+    shape, effective = tail_fit(excesses / excesses[-1])[0], len(excesses) * efficiency
+    error = (1 + max(shape, 0)) / math.sqrt(effective)
+    # Draws pass for light just when their largest are too small, and then their spread is too. So the error rests on
+    # how large they might have been: under a shape three errors higher, scaled to the median excess.
+    heavier = min(max(shape + 3 * error, 1e-3), 0.9 / order)
+    top = largest[0] + excesses[len(excesses) // 2] * (effective**heavier - 1) / (2**heavier - 1)
+    beyond = top**order * order * heavier / (1 - order * heavier) / efficiency
+    # Hill's estimate from the very largest is under 0.55 of the true shape about twice in a thousand times.
+    if hill < 0.55 * limit:
+        return Tail(-math.inf, hill / 0.55, beyond if math.isfinite(shape) else 0.0)
+    return Tail(shape - 2 * error, shape + 2 * error, beyond) if math.isfinite(shape) else Tail(math.inf, math.inf)

@@ -10,9 +10,10 @@ import numpy as np
 
 from bayesrun.algebra.operations import Floats
 from bayesrun.posteriors.sampled import diagnostics
-from bayesrun.posteriors.sampled.pareto import shape_bounds
+from bayesrun.posteriors.sampled.diagnostics import LEAST_EFFECTIVE, MOST_RHAT
+from bayesrun.posteriors.sampled.pareto import tail_of
 
-MOST_RHAT, LEAST_EFFECTIVE = 1.01, 400
+MOST_ERROR = 0.005  # of a probability
 # Importance weights with a heavier tail than this give no usable average: Vehtari and others (2024).
 _HEAVIEST_WEIGHTS = 0.7
 
@@ -35,6 +36,7 @@ class Sample:
         self.markov = markov and draws.shape[1] >= 4
         self.flat = draws.reshape(-1, draws.shape[2])
         self.size = len(self.flat)
+        self.worth = self.size if weights is None else float(1 / np.sum(weights**2))  # were the draws independent
 
     def column(self, position: int) -> Sample:
         return self.of(self.flat[:, position])
@@ -59,11 +61,20 @@ class Sample:
         """How many independent draws each quantity's are worth."""
         if self.markov:
             return np.where(self.constant, self.size, np.fmin(self.checks.bulk, self.checks.tail))
-        size = self.size if self.weights is None else 1 / np.sum(self.weights**2)
-        return np.full(self.flat.shape[1], float(size))
+        return np.full(self.flat.shape[1], float(self.worth))
+
+    def vouched_for_by(self, other: Sample) -> None:
+        """If the other's chains pass their checks, take these to mix as well as the worst of them."""
+        if other.doubt() is None:
+            effective = np.full(self.flat.shape[1], other.effective.min())
+            self.checks = diagnostics.Checks(np.ones_like(effective), effective, effective)
 
     def doubt(self) -> Doubt | None:
-        if self.weights is not None and shape_bounds(self.weights, 1, _HEAVIEST_WEIGHTS)[0] > _HEAVIEST_WEIGHTS:
+        return self._doubt
+
+    @cached_property
+    def _doubt(self) -> Doubt | None:
+        if self.weights is not None and tail_of(self.weights, 1, 1, _HEAVIEST_WEIGHTS).low > _HEAVIEST_WEIGHTS:
             return Doubt("a few draws carry most of the weight", True)
         if self.markov and not self.constant.all():
             rhat = np.fmax.reduce(self.checks.rhat[~self.constant], initial=0)
@@ -74,19 +85,16 @@ class Sample:
             return Doubt(reason, least < min(30, self.size))
         return None
 
-    def tail_shapes(self, order: int, wanted: Any, limit: float) -> Floats:
-        """Bounds on the Pareto shape behind a moment of each wanted quantity: shape (quantities, 2)."""
-        bounds = np.zeros((self.flat.shape[1], 2))
-        scales = 1.0 if self.weights is None else self.weights ** (1 / order)
-        for position in np.flatnonzero(wanted & ~self.constant):
-            x = self.flat[:, position]
-            with np.errstate(invalid="ignore"):
-                sizes = np.nan_to_num(
-                    np.abs(x - np.partition(x, self.size // 2)[self.size // 2]), nan=np.inf, posinf=np.inf
-                )
+    def tails(self, order: int, limit: float) -> Floats:
+        """The fields of the `Tail` behind a moment of each quantity: shape (3, quantities)."""
+        tails = np.zeros((3, self.flat.shape[1]))
+        scales = (1 / self.size if self.weights is None else self.weights) ** (1 / order)
+        for position in np.flatnonzero(~self.constant):
+            x = np.ascontiguousarray(self.flat[:, position])
+            sizes = np.abs(x - np.partition(x, self.size // 2)[self.size // 2]) * scales
             efficiency = min(self.effective[position] / self.size, 1) if self.markov else 1
-            bounds[position] = shape_bounds(sizes * scales, efficiency, limit)
-        return bounds
+            tails[:, position] = tail_of(sizes, efficiency, order, limit)
+        return tails
 
     def _average(self, terms: Floats) -> Any:
         return terms.mean(0) if self.weights is None else self.weights @ terms
@@ -108,14 +116,8 @@ class Sample:
 
     def centred(self) -> Floats:
         """Scaled so that the mean of a product of two is an unbiased covariance."""
-        share = 1 / self.size if self.weights is None else np.sum(self.weights**2)
         with np.errstate(all="ignore"):
-            return np.where(self.constant, 0, (self.flat - self._average(self.flat)) / np.sqrt(1 - share))
-
-    def sd(self) -> tuple[Floats, Floats]:
-        with np.errstate(all="ignore"):
-            variance, error = self.of(self.centred() ** 2).mean()
-            return np.sqrt(variance), np.where(variance == 0, 0, error / 2 / np.sqrt(variance))
+            return np.where(self.constant, 0, (self.flat - self._average(self.flat)) / np.sqrt(1 - 1 / self.worth))
 
     @cached_property
     def ranked(self) -> tuple[Floats, Floats]:

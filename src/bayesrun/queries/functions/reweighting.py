@@ -26,7 +26,7 @@ from bayesrun.posteriors.sampled.draws import Draws
 from bayesrun.posteriors.sampled.pareto import smoothed
 from bayesrun.queries.question import Context
 
-_DRAWS, _ROWS_AT_ONCE = 8000, 500
+_DRAWS, _ROWS_AT_ONCE = 8000, 30
 _RELIABLE, _MOST_REFITS = 0.7, 100
 
 

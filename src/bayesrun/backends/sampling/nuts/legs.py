@@ -7,9 +7,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from bayesrun.backends.sampling.nuts.leaps import NO_PROPOSAL
 from bayesrun.backends.sampling.nuts.metric import Metric
-from bayesrun.backends.sampling.nuts.trajectory import MAX_DEPTH, SLOTS, STATISTICS, advance, slot_size
+from bayesrun.backends.sampling.nuts.trajectory import SLOTS, STATISTICS, Chain, Manner, advance, slot_size
 from bayesrun.native.kernels import Floats, Ints, Words
 from bayesrun.native.tasks import Watch
 
@@ -25,18 +24,6 @@ class Target(Protocol):
 
     def context(self) -> Ints:
         """Memory for one thread's calls, which receive its address."""
-
-
-class Manner(NamedTuple):
-    """How trajectories are built, and how many leaps come before each."""
-
-    acceptance: float = 0.8  # the rate that the step is tuned for, or 0 to leave it alone
-    least_depth: int = 0
-    most_depth: int = MAX_DEPTH
-    most_parts: int = 128
-    finest: int = 1
-    leaps: int = 0
-    proposal: Floats = NO_PROPOSAL
 
 
 class Leg(NamedTuple):
@@ -68,27 +55,8 @@ def run_leg(target: Target, leg: Leg, watch: Watch) -> Run:
     # What different threads write is kept a few cache lines apart.
     slots, random = np.zeros(SLOTS * slot_size(size)), np.zeros(32, np.uint64)[14:18]
     slots[:size], random[:] = leg.position, leg.random
+    chain = Chain(target.address, context.ctypes.data, leg.metric, manner, leg.hops, slots, random, watch.stop)
     start = time.perf_counter()
-    step = advance(
-        target.address,
-        context.ctypes.data,
-        slots,
-        random,
-        watch.done,
-        watch.stop,
-        *leg.metric,
-        manner.proposal,
-        leg.hops,
-        positions.ravel(),
-        gradients.ravel(),
-        records.ravel(),
-        leg.step,
-        manner.acceptance,
-        manner.least_depth,
-        manner.most_depth,
-        manner.most_parts,
-        manner.finest,
-        manner.leaps,
-    )
+    step = advance(chain, leg.step, watch.done, positions.ravel(), gradients.ravel(), records.ravel())
     seconds, done = time.perf_counter() - start, int(watch.done[0])
     return Run(slots[:size].copy(), random, step, positions[:done], gradients[:done], records[:done], seconds)

@@ -9,8 +9,8 @@ import numpy as np
 
 from bayesrun.backends.sampling.nuts import metric
 from bayesrun.backends.sampling.nuts.leaps import fit_proposal
-from bayesrun.backends.sampling.nuts.legs import Leg, Manner, Target, run_leg
-from bayesrun.backends.sampling.nuts.trajectory import MOST_HOPS, STATISTICS, advance
+from bayesrun.backends.sampling.nuts.legs import Leg, Target, run_leg
+from bayesrun.backends.sampling.nuts.trajectory import MOST_HOPS, STATISTICS, Manner, advance
 from bayesrun.limits import Budget
 from bayesrun.native.kernels import Floats, Ints
 from bayesrun.native.random import stream
@@ -29,7 +29,7 @@ _FINEST = 16  # parts in every step of a few trajectories, once a funnel has bee
 _LEAPS, _LEAST_ACCEPTED = 3, 0.3
 
 
-class Draws(NamedTuple):
+class Paths(NamedTuple):
     """`positions` has shape (chains, draws, dimension), and each of `trajectory.STATISTICS` (chains, draws)."""
 
     positions: Floats
@@ -49,8 +49,8 @@ class Draws(NamedTuple):
         split = self.statistics["parts"] >= 4
         return bool(np.count_nonzero(split[:, 1:] & split[:, :-1]) >= max(3, np.count_nonzero(split) / 8))
 
-    def followed_by(self, more: Draws) -> Draws:
-        return Draws(
+    def followed_by(self, more: Paths) -> Paths:
+        return Paths(
             np.concatenate([self.positions, more.positions], axis=1),
             {name: np.hstack([values, more.statistics[name]]) for name, values in self.statistics.items()},
         )
@@ -110,7 +110,7 @@ class Sampler:
         self._learn(length, Manner(acceptance, self._least_depth()))
         self._tune_step(length // 2, acceptance)
 
-    def sample(self, length: int) -> Draws:
+    def sample(self, length: int) -> Paths:
         """The next `length` draws of each chain."""
         self._budget.require(len(self.steps) * length * self._target.dimension, "the draws")
         draws = self._run("sampling", length, self._manner)[0]
@@ -150,7 +150,7 @@ class Sampler:
             return 0
         return round(math.log2(np.clip(4 * self._width / self.steps.max(), 1, 128)))
 
-    def _learn(self, length: int, manner: Manner) -> Draws:
+    def _learn(self, length: int, manner: Manner) -> Paths:
         draws, gradients = self._run("warming up", length, manner)
         if draws.length == length:
             correlated = len(self.steps) * length > 50
@@ -163,7 +163,7 @@ class Sampler:
                 self.steps = np.maximum(np.minimum(4 * self.steps, 1.0), 0.25 * self._target.dimension**-0.25)
         return draws
 
-    def _tune_step(self, length: int, acceptance: float) -> Draws:
+    def _tune_step(self, length: int, acceptance: float) -> Paths:
         draws, _ = self._run("warming up", length, Manner(acceptance))
         if draws.length == length:
             own = np.log(draws.statistics["step_size"][:, length // 2 :]).mean(axis=1)
@@ -172,7 +172,7 @@ class Sampler:
         self._manner = self._usual_manner()
         return draws
 
-    def _run(self, task: str, length: int, manner: Manner) -> tuple[Draws, Floats]:
+    def _run(self, task: str, length: int, manner: Manner) -> tuple[Paths, Floats]:
         (chains, size), budget, done = self.positions.shape, self._budget, 0
         positions, records = np.empty((chains, length, size)), np.empty((chains, length, len(STATISTICS)))
         gradients = np.empty((chains, length if manner.acceptance else 0, size))
@@ -200,10 +200,10 @@ class Sampler:
         self.gradient_count += (
             int(statistics["n_steps"].sum()) + (manner.leaps + min(len(self._hops), MOST_HOPS)) * chains * done
         )
-        return Draws(positions[:, :done], statistics), gradients
+        return Paths(positions[:, :done], statistics), gradients
 
 
-def _climbing(draws: Draws, dimension: int) -> bool:
+def _climbing(draws: Paths, dimension: int) -> bool:
     """Whether some chain's log density rose by more than it would wander in the bulk of the posterior."""
     log_density = draws.statistics["lp"]
     return draws.length > 0 and bool((log_density[:, -1] - log_density[:, 0]).max() > 4 + 3 * math.sqrt(dimension))

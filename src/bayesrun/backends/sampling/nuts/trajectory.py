@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from bayesrun.backends.sampling.nuts.leaps import log_proposal, propose
+from bayesrun.backends.sampling.nuts.leaps import NO_PROPOSAL, log_proposal, propose
 from bayesrun.backends.sampling.nuts.metric import Metric, draw_momentum, to_velocity
 from bayesrun.native.kernels import Floats, Ints, Words, call_pointer, helper, kernel, part, row, stopped, vector_helper
 from bayesrun.native.random import uniform
@@ -45,16 +45,29 @@ class _Point(NamedTuple):
     levels: Floats  # the log density and the energy
 
 
-class _Chain(NamedTuple):
+class Manner(NamedTuple):
+    """How trajectories are built, and how many leaps come before each."""
+
+    acceptance: float = 0.8  # the rate that the step is tuned for, or 0 to leave it alone
+    least_depth: int = 0
+    most_depth: int = MAX_DEPTH
+    most_parts: int = 128
+    finest: int = 1  # some trajectories split every step, in up to so many parts
+    leaps: int = 0
+    proposal: Floats = NO_PROPOSAL
+
+
+class Chain(NamedTuple):
+    """`function` and `context` are the target's addresses, and `hops` the coordinates that may have several peaks."""
+
     function: int
     context: int
     metric: Metric
+    manner: Manner
+    hops: Ints
     slots: Floats
     random: Words
     stop: Ints
-    least_depth: int
-    most_depth: int
-    most_parts: int
 
 
 @helper
@@ -63,55 +76,31 @@ def slot_size(dimension: int) -> int:
 
 
 @kernel
-def advance(
-    function: int,
-    context: int,
-    slots: Floats,
-    random: Words,
-    done: Ints,
-    stop: Ints,
-    scales: Floats,
-    directions: Floats,
-    stretches: Floats,
-    proposal: Floats,
-    hops: Ints,
-    positions: Floats,
-    gradients: Floats,
-    statistics: Floats,
-    step: float,
-    acceptance: float,
-    least_depth: int,
-    most_depth: int,
-    most_parts: int,
-    finest: int,
-    leaps: int,
-) -> float:
-    """Go on from the position at the start of `slots` until `statistics`, which starts as zeros, is full.
+def advance(chain: Chain, step: float, done: Ints, positions: Floats, gradients: Floats, statistics: Floats) -> float:
+    """Go on from the position at the start of the slots until `statistics`, which starts as zeros, is full.
 
-    Draws are counted in `done[0]`, and gradients are kept if there is room for them. With `acceptance` above 0 the step
-    is tuned towards that rate, by Robbins and Monro's rule with a gain that falls only when the error changes sign
-    (Kesten, 1958). Some trajectories split every step, in up to `finest` parts. Returns the step.
+    Draws are counted in `done[0]`, and gradients are kept if there is room for them. The step, which is returned, is
+    tuned by Robbins and Monro's rule with a gain that falls only when the error changes sign (Kesten, 1958).
     """
-    metric, size = Metric(scales, directions, stretches), len(scales)
-    chain = _Chain(function, context, metric, slots, random, stop, least_depth, most_depth, most_parts)
+    size, manner = len(chain.metric.scales), chain.manner
     current = _point(chain, _CURRENT)
     _evaluate(chain, current)
     crossings, previous = 0, 0.0
     for draw in range(len(statistics) // _RECORD):
         record = row(statistics, draw, _RECORD)
-        if leaps:
-            record[_LEAPS] = _leap(chain, proposal, leaps)
-        _hop(chain, hops)
+        if manner.leaps:
+            record[_LEAPS] = _leap(chain, manner.proposal, manner.leaps)
+        _hop(chain, chain.hops)
         least = 1  # each doubling is half as likely, and so costs as much as the one before
-        while least < finest and uniform(random) < 0.5:
+        while least < manner.finest and uniform(chain.random) < 0.5:
             least *= 2
         if _transition(chain, step, least, record) == _STOPPED:
             break
         _copy(current.position, row(positions, draw, size))
         if len(gradients):
             _copy(current.gradient, row(gradients, draw, size))
-        if acceptance > 0:
-            error = (record[_ACCEPTANCE] - acceptance) / (1 - acceptance)
+        if manner.acceptance > 0:
+            error = (record[_ACCEPTANCE] - manner.acceptance) / (1 - manner.acceptance)
             crossings += error * previous < 0
             previous = error
             step *= math.exp(max(0.4 * error / (1 + crossings) ** 0.8, -1.5))
@@ -120,7 +109,7 @@ def advance(
 
 
 @helper
-def _hop(chain: _Chain, coordinates: Ints) -> None:
+def _hop(chain: Chain, coordinates: Ints) -> None:
     """Metropolis steps that put one coordinate anywhere in a range about 0, over valleys that stop trajectories."""
     current, candidate = _point(chain, _CURRENT), _point(chain, _CANDIDATE)
     for _ in range(min(len(coordinates), MOST_HOPS)):
@@ -132,7 +121,7 @@ def _hop(chain: _Chain, coordinates: Ints) -> None:
 
 
 @helper
-def _try(chain: _Chain, log_odds: float) -> bool:
+def _try(chain: Chain, log_odds: float) -> bool:
     """Move to the candidate by Metropolis's rule. `log_odds` is of proposing it, against proposing the way back."""
     current, candidate = _point(chain, _CURRENT), _point(chain, _CANDIDATE)
     _evaluate(chain, candidate)
@@ -145,7 +134,7 @@ def _try(chain: _Chain, log_odds: float) -> bool:
 
 
 @helper
-def _leap(chain: _Chain, proposal: Floats, tries: int) -> int:
+def _leap(chain: Chain, proposal: Floats, tries: int) -> int:
     current, candidate = _point(chain, _CURRENT), _point(chain, _CANDIDATE)
     here, accepted = log_proposal(proposal, current.position, candidate.momentum), 0
     for _ in range(tries):
@@ -156,14 +145,14 @@ def _leap(chain: _Chain, proposal: Floats, tries: int) -> int:
 
 
 @helper
-def _transition(chain: _Chain, step: float, least: int, record: Floats) -> int:
+def _transition(chain: Chain, step: float, least: int, record: Floats) -> int:
     current = _point(chain, _CURRENT)
     energy = current.levels[_ENERGY] = draw_momentum(chain.metric, chain.random, current.momentum) - current.levels[_LP]
     to_velocity(chain.metric, current.momentum, current.velocity)
     _copy_slot(chain, _CURRENT, _BACK)
     _copy_slot(chain, _CURRENT, _FRONT)
     total, leaves, depth, outcome = 1.0, 0, 0, _GREW
-    while outcome == _GREW and depth < chain.most_depth:
+    while outcome == _GREW and depth < chain.manner.most_depth:
         near, far, signed = (_FRONT, _BACK, step) if uniform(chain.random) < 0.5 else (_BACK, _FRONT, -step)
         outcome, grown, weight = _grow(chain, near, depth, signed, least, energy, record)
         leaves += grown
@@ -183,7 +172,7 @@ def _transition(chain: _Chain, step: float, least: int, record: Floats) -> int:
 
 @helper
 def _grow(
-    chain: _Chain, start: int, depth: int, step: float, least: int, energy: float, record: Floats
+    chain: Chain, start: int, depth: int, step: float, least: int, energy: float, record: Floats
 ) -> tuple[int, int, float]:
     """Take 2^depth steps from the slot `start`, and make one point the candidate, in proportion to its density.
 
@@ -193,7 +182,7 @@ def _grow(
     for leaves in range(1, (1 << depth) + 1):
         slot, parts = _slot(leaves - 1), least
         outcome = _cross(chain, start, slot, step, parts, record)
-        while _too_long(outcome) and parts < chain.most_parts:
+        while _too_long(outcome) and parts < chain.manner.most_parts:
             parts *= 2
             outcome = _cross(chain, start, slot, step, parts, record)
         record[_PARTS] = max(record[_PARTS], parts)
@@ -230,9 +219,9 @@ def _slot(leaf: int) -> int:
 
 
 @helper
-def _join_turns(chain: _Chain, first: int, before: int, after: int, last: int, depth: int, step: float) -> bool:
+def _join_turns(chain: Chain, first: int, before: int, after: int, last: int, depth: int, step: float) -> bool:
     """Whether the subtrees first..before and after..last, each of this depth, double back once they are joined."""
-    if depth + 1 < chain.least_depth:
+    if depth + 1 < chain.manner.least_depth:
         return False
     if _turns(chain, first, last, step):
         return True
@@ -240,7 +229,7 @@ def _join_turns(chain: _Chain, first: int, before: int, after: int, last: int, d
 
 
 @vector_helper
-def _turns(chain: _Chain, first: int, last: int, step: float) -> bool:
+def _turns(chain: Chain, first: int, last: int, step: float) -> bool:
     start, end = _point(chain, first), _point(chain, last)
     leaving = arriving = 0.0
     for at in range(len(start.position)):
@@ -250,7 +239,7 @@ def _turns(chain: _Chain, first: int, last: int, step: float) -> bool:
 
 
 @helper
-def _cross(chain: _Chain, source: int, target: int, step: float, parts: int, record: Floats) -> int:
+def _cross(chain: Chain, source: int, target: int, step: float, parts: int, record: Floats) -> int:
     """Take a step in so many parts from one slot into another."""
     lowest = highest = _point(chain, source).levels[_ENERGY]
     for left in range(parts, 0, -1):
@@ -265,7 +254,7 @@ def _cross(chain: _Chain, source: int, target: int, step: float, parts: int, rec
         if not math.isfinite(new.levels[_ENERGY]):
             return _DIVERGED
         lowest, highest = min(lowest, new.levels[_ENERGY]), max(highest, new.levels[_ENERGY])
-        if highest - lowest >= _TOLERANCE and parts < chain.most_parts:
+        if highest - lowest >= _TOLERANCE and parts < chain.manner.most_parts:
             break
     return _GREW if highest - lowest < _TOLERANCE else _UPSET
 
@@ -276,7 +265,7 @@ def _too_long(outcome: int) -> bool:
 
 
 @vector_helper
-def _leapfrog(chain: _Chain, old: _Point, new: _Point, step: float) -> None:
+def _leapfrog(chain: Chain, old: _Point, new: _Point, step: float) -> None:
     half, twice_kinetic = step / 2, 0.0
     for at in range(len(old.position)):
         new.position[at] = old.position[at] + step * (old.velocity[at] + half * old.acceleration[at])
@@ -290,13 +279,13 @@ def _leapfrog(chain: _Chain, old: _Point, new: _Point, step: float) -> None:
 
 
 @helper
-def _evaluate(chain: _Chain, point: _Point) -> None:
+def _evaluate(chain: Chain, point: _Point) -> None:
     point.levels[_LP] = call_pointer(chain.function, point.position, point.gradient, chain.context)
     to_velocity(chain.metric, point.gradient, point.acceleration)
 
 
 @helper
-def _point(chain: _Chain, slot: int) -> _Point:
+def _point(chain: Chain, slot: int) -> _Point:
     size = len(chain.metric.scales)
     held = row(chain.slots, slot, slot_size(size))
     vectors = row(held, 0, size), row(held, 1, size), row(held, 2, size), row(held, 3, size), row(held, 4, size)
@@ -304,7 +293,7 @@ def _point(chain: _Chain, slot: int) -> _Point:
 
 
 @helper
-def _copy_slot(chain: _Chain, source: int, target: int) -> None:
+def _copy_slot(chain: Chain, source: int, target: int) -> None:
     size = slot_size(len(chain.metric.scales))
     _copy(row(chain.slots, source, size), row(chain.slots, target, size))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence, Set
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Literal
 
 import numpy as np
@@ -76,7 +76,7 @@ class Space:
             for law in problem.laws
             if law not in blocks or not blocks[law].complete
         ]
-        self.terms += [*map(terms.of_potential, problem.potentials), *map(terms.of_condition, problem.conditions)]
+        self.terms += terms.lawless(problem)
         if goal == "sample":
             self.terms += (terms.of_expression(law.plate, k.mapped.log_jacobian, law.span) for law, k in blocks.items())
         # Each of `favours` is added to the log density by the state of a discrete parameter, to try one at a time.
@@ -160,9 +160,7 @@ class Space:
         """With NaN for the elements that no law of the problem defines."""
         defined = np.zeros(variable.size + 1, bool)
         for law in self.problem.laws:
-            for own, slots in law.slots.items():
-                if own is variable:
-                    defined[slots] = True
+            defined[law.slots.get(variable, -1)] = True
         return values if defined[:-1].all() else np.where(defined[:-1], values, np.nan)
 
     def refitted(self, clouds: Sequence[tuple[Block, Floats, Floats]], positions: Floats) -> tuple[Space, Floats]:
@@ -170,14 +168,16 @@ class Space:
         tuning: dict[Variable, Floats] = {}
         for block, points, slopes in clouds:
             assert block.centring is not None
-            place = self.places[block.free]
-            fitted = centring.fit(points[:, place], slopes[:, place], self._frame(block, self.all_values(points)))
+            place, frame = self.places[block.free], self._frame(block, self.all_values(points), block.centring.frame)
+            fitted = centring.fit(points[:, place], slopes[:, place], centring.Frame(*frame))
             tuning.update(zip(block.centring.tuning, fitted, strict=True))
         new = self._tuned(tuning)
         moved, values = positions.copy(), self.all_values(positions)
         for block in self.recentred:
-            place, before, after = self.places[block.free], self._frame(block, values), new._frame(block, values)
-            moved[:, place] = (before.shift + before.shrink * positions[:, place] - after.shift) / after.shrink
+            assert block.centring is not None
+            place, exprs = self.places[block.free], (block.centring.frame.shift, block.centring.frame.shrink)
+            (shift, shrink), (new_shift, new_shrink) = (own._frame(block, values, exprs) for own in (self, new))
+            moved[:, place] = (shift + shrink * positions[:, place] - new_shift) / new_shrink
         return new, moved
 
     @cached_property
@@ -210,10 +210,9 @@ class Space:
         new.tuning, new.density = self.tuning | tuning, self.density.given(tuning)
         return new
 
-    def _frame(self, block: Block, values: Values) -> centring.Frame:
-        assert block.centring is not None
+    def _frame(self, block: Block, values: Values, exprs: Sequence[Expr]) -> list[Floats]:
         evaluator = Evaluator({**values, **{variable: numbers[None] for variable, numbers in self.tuning.items()}})
-        return centring.Frame(*(evaluator.array(Array(expr, (block.law.plate,))) for expr in block.centring.frame))
+        return [evaluator.array(Array(expr, (block.law.plate,))) for expr in exprs]
 
 
 def _may_stray(law: Law, discrete: Set[Source]) -> bool:
@@ -228,9 +227,7 @@ def _unknowns(laws: Sequence[Law], window: int) -> tuple[dict[Source, Unknown], 
     for variable in dict.fromkeys(variable for law in laws for variable in law.variables):
         own = [law for law in laws if variable in law.variables]
         elements = np.sort(np.concatenate([law.slots[variable].ravel() for law in own]))
-        span = range_of_support(own[0].distribution)
-        for law in own[1:]:
-            span = Range.union(span, range_of_support(law.distribution))
+        span = reduce(Range.union, (range_of_support(law.distribution) for law in own))
         if span.low == -math.inf:
             raise Declined(
                 f"`{variable.name}` is a whole number with no lower bound", variable.span, "give it `lower =`"

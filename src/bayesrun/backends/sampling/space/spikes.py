@@ -33,6 +33,7 @@ _HILL = _EDGE / 3  # its standard deviation
 _UNIT = 0.5  # of the slab's scale: the most that the coordinate's unit can be
 _MOST_TURNS = 64
 _NARROW = 0.09  # of the slab's scale: a wider spike is no obstacle
+_WITHIN = 10  # likewise: a spike further out is a mode of its own, for the search to find
 
 
 class Component(NamedTuple):
@@ -57,7 +58,7 @@ class Spiked(NamedTuple):
         """
         log_weight, spike = self.spike
         centre, scale = spike.standard[-2:] if isinstance(spike, Symmetric) else (b.ZERO, b.ZERO)
-        unit = 1 / b.sqrt((_UNIT * _scale(self.slabs[-1].distribution)) ** -2 + firmness * _HILL**2)
+        unit = 1 / b.sqrt((_UNIT * _frame(self.slabs[-1].distribution)[1]) ** -2 + firmness * _HILL**2)
         shift = unit * (along - b.maximum(b.minimum(along, _EDGE), -_EDGE))
         # Masses are in units of the slab's at the plateau's edge.
         wanted = b.exp(b.minimum(log_weight - self._slab(centre) - b.log(unit), 20))
@@ -100,16 +101,19 @@ def spiked(law: Law, laws: Sequence[Law], discrete: Set[Source]) -> Spiked | Non
         return Spiked(parts[0], parts[1:])
     if len(parts) < 2 or not all(isinstance(part.distribution, Symmetric) for part in parts):
         return None
-    scales = [_scale(part.distribution) for part in parts]
-    evaluator = Evaluator({v: np.ones((1, v.size)) for s in scales for v in s.sources if isinstance(v, Variable)})
-    widths = [evaluator(scale).mean() for scale in scales]
+    frames = [_frame(part.distribution) for part in parts]
+    inputs = {v for frame in frames for expr in frame for v in expr.sources if isinstance(v, Variable)}
+    evaluator = Evaluator({variable: np.ones((1, variable.size)) for variable in inputs})
+    centres, widths = np.array([[evaluator(expr).mean() for expr in frame] for frame in frames]).T
     spike, *slabs = (parts[number] for number in np.argsort(widths))
-    return Spiked(spike, slabs) if np.min(widths) < _NARROW * np.max(widths) else None
+    inside = abs(centres[widths.argmin()] - centres[widths.argmax()]) < _WITHIN * widths.max()
+    return Spiked(spike, slabs) if inside and widths.min() < _NARROW * widths.max() else None
 
 
-def _scale(distribution: Distribution) -> Expr:
+def _frame(distribution: Distribution) -> tuple[Expr, ...]:
+    """Its location and scale."""
     assert isinstance(distribution, Symmetric)
-    return distribution.standard[-1]
+    return distribution.standard[-2:]
 
 
 def _components(law: Law, laws: Sequence[Law], discrete: Set[Source]) -> list[Component]:
@@ -126,11 +130,10 @@ def _components(law: Law, laws: Sequence[Law], discrete: Set[Source]) -> list[Co
         return []
     if b.number(upper - lower) != 1 or not discrete.isdisjoint(own.parents):
         return []
-    rows = np.zeros(read.source.size)
-    rows[own.positions] = np.arange(own.plate.size)
+    row = own.row_of(read.position)
 
     def given(state: Expr) -> Component:
-        log_weight = substitute(own.distribution.log_density(Array(state)), {own.plate: b.lookup(rows, read.position)})
+        log_weight = substitute(own.distribution.log_density(Array(state)), {own.plate: row})
         return Component(log_weight, distribution.map(Replacement({read.source: lambda _: state})))
 
     return [given(lower), given(upper)]

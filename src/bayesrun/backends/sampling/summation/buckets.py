@@ -37,6 +37,13 @@ class Bucket(NamedTuple):
         """The member before each, or -1."""
         return self.before[0].members if self.before else np.full(self.plate.size, -1)
 
+    @property
+    def following(self) -> Positions:
+        """The member after each, or their number."""
+        following = np.full(self.plate.size + 1, self.plate.size)
+        following[self.links] = np.arange(self.plate.size)
+        return following[:-1]
+
     def log_weights(self) -> Expr:
         parts = (self._gathered(substitute(factor.term, axes), factor, slot) for factor, slot, axes in self.factors)
         return sum(parts, ZERO)

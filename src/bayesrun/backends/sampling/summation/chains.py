@@ -20,10 +20,7 @@ _FEW_CELLS = 16  # for each member: so few are written out one by one, and the m
 
 
 def pass_back(bucket: Bucket, log_weights: Expr, operation: str) -> list[Factor]:
-    count, links = bucket.plate.size, bucket.links
-    following = np.full(count, count)
-    following[links[links >= 0]] = np.flatnonzero(links >= 0)
-    after, firsts = Constant(following, (bucket.plate,)), np.flatnonzero(links < 0)
+    after, firsts = Constant(bucket.following, (bucket.plate,)), np.flatnonzero(bucket.links < 0)
     # A message is a function of the states of the last few members, latest first.
     window = [b.counter(slot.axis) for slot in bucket.before]
     shifted, start = [b.counter(bucket.own), *window[:-1]], [b.ZERO] * len(window)

@@ -49,13 +49,8 @@ def _on_grid(problem: Problem, law: Law, points: int) -> Problem:
     if not block.complete:
         log_weight += law.distribution.log_density(Array(value))
 
-    rows = np.zeros(variable.size)
-    rows[law.positions] = np.arange(law.plate.size)
-    rewrite = Replacement({variable: lambda position: substitute(value, {law.plate: b.lookup(rows, position)})})
     uniform = Law(law.name, law.plate, Array(own), DiscreteUniform(lower=0.0, upper=points - 1.0), law.span)
-    potentials = [potential._replace(term=rewrite(potential.term)) for potential in problem.potentials]
-    return Problem(
-        tuple(uniform if other is law else other.map(rewrite) for other in problem.laws),
-        (*potentials, Potential(law.plate, b.where(log_weight < math.inf, log_weight, -1e10), law.span)),
-        tuple(map(rewrite, problem.conditions)),
-    )
+    rewrite = Replacement({variable: lambda position: substitute(value, {law.plate: law.row_of(position)})})
+    problem = problem._replace(laws=tuple(uniform if other is law else other for other in problem.laws)).map(rewrite)
+    weights = Potential(law.plate, b.where(log_weight < math.inf, log_weight, -1e10), law.span)
+    return problem._replace(potentials=(*problem.potentials, weights))

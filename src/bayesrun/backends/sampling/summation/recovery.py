@@ -9,6 +9,7 @@ import numpy as np
 from bayesrun.algebra.evaluate import Evaluator, Values
 from bayesrun.algebra.graph import Array, Positions, Variable, shape_of
 from bayesrun.algebra.operations import REDUCTIONS, Floats
+from bayesrun.backends.sampling.summation.buckets import Bucket
 from bayesrun.backends.sampling.summation.elimination import Step
 from bayesrun.backends.sampling.summation.factors import Slot
 from bayesrun.distributions.categorical import pick
@@ -55,7 +56,7 @@ def _choose(
     table = np.broadcast_to(evaluator.array(Array(step.log_weights, bucket.dims)), (len(draws), *shape_of(bucket.dims)))
     if bucket.others:
         table = table[(draws[:, None], everyone, *(given(slot, everyone).T for slot in bucket.others))]
-    logs, levels = table.swapaxes(0, -1).copy(), _levels(bucket.links)
+    logs, levels = table.swapaxes(0, -1).copy(), _levels(bucket)
     with np.errstate(all="ignore"):
         for members in levels[:0:-1]:  # each member's weights come to count all the later ones
             message = REDUCTIONS[step.operation](logs.take(members, axis=1), 0)
@@ -71,11 +72,9 @@ def _choose(
         states[parts[0].variable][parts[0].elements[members]] = chosen
 
 
-def _levels(links: Positions) -> list[Positions]:
+def _levels(bucket: Bucket) -> list[Positions]:
     """The first member of every chain, then the second, and so on."""
-    following = np.full(len(links) + 1, -1)
-    following[links] = np.arange(len(links))
-    levels = [np.flatnonzero(links < 0)]
-    while ((members := following[levels[-1]]) >= 0).any():
-        levels.append(members[members >= 0])
+    following, levels = bucket.following, [np.flatnonzero(bucket.links < 0)]
+    while len(members := (after := following[levels[-1]])[after < len(following)]):
+        levels.append(members)
     return levels

@@ -12,6 +12,7 @@ from bayesrun.algebra import build as b
 from bayesrun.algebra.graph import Apply, Array, Axis, Constant, Expr, Take, walk_sources
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import Replacement
+from bayesrun.backends.sampling.ancestry import anchored
 from bayesrun.distributions.categorical import Categorical
 from bayesrun.distributions.family import Univariate
 from bayesrun.distributions.truncation import Truncated, truncate
@@ -28,13 +29,7 @@ def by_intervals(problem: Problem) -> tuple[Problem, tuple[Law, ...]]:
         law, *others = (law for law in problem.laws if variable in law.variables)
         distribution = law.distribution
         plain = isinstance(distribution, Univariate | Truncated) and distribution.support.kind == "real"
-        if (
-            others
-            or not plain
-            or law.observed
-            or not distribution.proper
-            or distribution.normalised() is not distribution
-        ):
+        if others or not plain or anchored(law):
             continue
         cuts = _cuts(problem, variable)
         if cuts is not None and len(cuts) * law.plate.size < _MOST_INTERVALS:
@@ -89,9 +84,5 @@ def _replaced(problem: Problem, law: Law, cuts: Floats) -> tuple[Problem, Law]:
     choice = Law(law.name, law.plate, Array(own), Categorical(logits=Array(logits, (axis,))), law.span)
     given = truncate(law.distribution, b.lookup(edges, own - 1), b.lookup(edges, own))
     rewrite = Replacement({variable: lambda position: b.lookup(inside, b.take(interval, position) - 1)})
-    rewritten = Problem(
-        tuple(choice if other is law else other.map(rewrite) for other in problem.laws),
-        tuple(potential._replace(term=rewrite(potential.term)) for potential in problem.potentials),
-        tuple(map(rewrite, problem.conditions)),
-    )
-    return rewritten, Law(law.name, law.plate, law.value, given, law.span)
+    laws = tuple(choice if other is law else other for other in problem.laws)
+    return problem._replace(laws=laws).map(rewrite), Law(law.name, law.plate, law.value, given, law.span)

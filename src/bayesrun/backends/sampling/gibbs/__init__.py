@@ -1,0 +1,1 @@
+"""Gibbs sampling, for those who ask for it by name."""
