@@ -10,9 +10,10 @@ from bayesrun.algebra.arrays import constant, stack
 from bayesrun.algebra.build import ZERO, lift, take
 from bayesrun.algebra.evaluate import evaluate
 from bayesrun.algebra.graph import Array, Axis, Constant, Variable
+from bayesrun.distributions.mixtures import Choice, Mixture, ZeroInflated
 from bayesrun.distributions.registry import FAMILIES
 from bayesrun.distributions.truncation import Truncated
-from bayesrun.distributions.wrappers import Censored, Choice, Mixture, Ordered, Relabelled, ZeroInflated
+from bayesrun.distributions.wrappers import Censored, Ordered, Relabelled
 from bayesrun.errors import Declined, ModelError
 
 approx = pytest.approx

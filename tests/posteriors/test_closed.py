@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from distribution_cases import MULTIVARIATE, UNIVARIATE, family, label, log_density_of
+from distribution_cases import UNIVARIATE, family, label, log_density_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, optimize, stats
@@ -12,14 +12,13 @@ from scipy import integrate, optimize, stats
 from bayesrun.algebra.arrays import constant
 from bayesrun.algebra.build import lift
 from bayesrun.algebra.graph import Array
-from bayesrun.distributions.wrappers import Choice, Mixture, Relabelled, ZeroInflated
-from bayesrun.errors import Declined, InferenceError
-from bayesrun.posteriors import quadrature
+from bayesrun.distributions.mixtures import Choice, Mixture, ZeroInflated
+from bayesrun.distributions.wrappers import Relabelled
+from bayesrun.errors import InferenceError
 from bayesrun.posteriors.base import Form
 from bayesrun.posteriors.closed import marginal_of, marginals_of
 from bayesrun.posteriors.finite import Finite
-from bayesrun.posteriors.forms import distribution_of, form_of, frozen, source
-from bayesrun.syntax.parser import parse_expression
+from bayesrun.posteriors.forms import frozen, source
 
 approx = pytest.approx
 
@@ -41,9 +40,6 @@ def test_a_family_agrees_with_scipy(case):
         np.testing.assert_allclose(each, twin.ppf(levels), 1e-9)
     np.testing.assert_allclose([found.mean().value, found.sd().value], [twin.mean(), twin.std()], 1e-12)
     assert bool(found.sd().notes) != np.isfinite(twin.std())
-    assert found.expect(np.arctan) == approx(
-        twin.expect(np.arctan, **({"maxcount": 9999} if found.discrete else {})), 1e-7
-    )
     region = found.hdi(0.8).value
     if found.discrete:
         masses = np.sort(twin.pmf(np.arange(-5, 999)))[::-1]
@@ -169,7 +165,7 @@ def test_zero_inflation():
     amounts = marginal_of(ZeroInflated(lift(0.3), family("Exponential", rate=2)))
     assert amounts.quantile([0.2, 0.65]).value == approx([0, math.log(2) / 2])
     assert amounts.hdi(0.65).value == approx([0, math.log(2) / 2])
-    assert (amounts.pdf(0).value, amounts.mode().value, amounts.expect(np.square)) == approx((0.3, 0, 0.35))
+    assert (amounts.pdf(0).value, amounts.mode().value) == approx((0.3, 0))
     slab = marginal_of(ZeroInflated(lift(0.4), family("Normal", mean=3, sd=1)))
     assert slab.hdi(0.7).value == approx([0, stats.norm(3).ppf(0.5 + stats.norm(3).cdf(0))], abs=1e-9)
 
@@ -222,22 +218,13 @@ def test_a_sampled_table_passes_its_error_on():
     assert found.quantile([0.5, 0.69]).mcse.tolist() == [0, 2]
 
 
-def test_quadrature_meets_jumps_and_singularities_and_declines_divergence():
-    assert quadrature.integrate(lambda x: x > 1e-4, [0, 1]) == approx(1 - 1e-4, 1e-10)
-    assert quadrature.integrate(lambda x: x**-0.5, [0, 4]) == approx(4, 1e-9)
-    assert marginal("Normal", mean=0, sd=15).expect(np.exp) == approx(math.exp(112.5), 1e-9)
-    with pytest.raises(Declined):
-        marginal("Cauchy", loc=0, scale=1).expect(np.abs)
-
-
-@pytest.mark.parametrize("case", UNIVARIATE + MULTIVARIATE, ids=label)
-def test_a_form_is_valid_source_and_has_a_twin(case):
-    name, arguments, twin = case
-    form = form_of(family(name, **arguments))
-    parse_expression(source(form, 4), "form")
-    assert source(form_of(distribution_of(form))) == source(form)
-    x = twin.rvs(size=2, random_state=1)[0]
-    assert log_density_of(frozen(form), x) == approx(log_density_of(twin, x))
+def test_moments_by_quadrature_meet_singular_ends_heavy_tails_and_vast_counts():
+    spike = marginal("Gamma", shape=0.05, rate=1, upper=2)
+    assert spike.mean().value == approx(0.05 * stats.gamma.cdf(2, 1.05) / stats.gamma.cdf(2, 0.05), 1e-8)
+    heavy, twin = marginal("Pareto", shape=2.2, scale=1, lower=3), stats.pareto(2.2, scale=3)
+    assert (heavy.mean().value, heavy.sd().value) == approx((twin.mean(), twin.std()), 1e-7)
+    vast, twin = marginal("Geometric", p=1e-6, lower=5), stats.geom(1e-6, loc=4)
+    assert (vast.mean().value, vast.sd().value) == approx((twin.mean(), twin.std()), 1e-6)
 
 
 def test_rounding_stops_short_of_an_invalid_form():

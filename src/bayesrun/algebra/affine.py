@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Set
 from typing import NamedTuple
 
-from bayesrun.algebra.build import ZERO
+from bayesrun.algebra.build import ZERO, total
 from bayesrun.algebra.graph import Axis, Expr, Source, Take
-from bayesrun.algebra.terms import expand
+from bayesrun.algebra.terms import add_up, expand
 
 
 class Entry(NamedTuple):
@@ -24,6 +24,11 @@ class Affine(NamedTuple):
 
     offset: Expr
     entries: tuple[Entry, ...]
+
+    @property
+    def slope(self) -> Expr:
+        """Where every entry reads the same element."""
+        return add_up(total(entry.coefficient, *entry.summed) for entry in self.entries)
 
 
 def affine(expr: Expr, variables: Set[Source]) -> Affine | None:

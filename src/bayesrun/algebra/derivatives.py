@@ -121,7 +121,7 @@ def _pass_back(
 ) -> None:
     for slot, child in enumerate(node.children):
         if wanted(child):
-            _add(seeds, child, adjoint, _slope(node, slot), [axis for axis in node.axes if axis is not kept])
+            _add(seeds, child, adjoint, slope_factors(node, slot), [axis for axis in node.axes if axis is not kept])
 
 
 def _add(seeds: dict[Expr, Expr], node: Expr, adjoint: Expr, factors: Factors, axes: Sequence[Axis]) -> None:
@@ -144,7 +144,7 @@ def _scaled(adjoint: Expr, slopes: Sequence[Expr]) -> Expr:
     return adjoint
 
 
-def _slope(node: Expr, slot: int) -> Factors:
+def slope_factors(node: Expr, slot: int) -> Factors:
     """Factors whose product is the derivative of a node with respect to one of its children."""
     if isinstance(node, Select):
         # Not folded: with known indices that would hold one array of flags for each option.

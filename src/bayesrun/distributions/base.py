@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from types import MappingProxyType
@@ -13,7 +14,7 @@ import numpy as np
 
 from bayesrun.algebra.build import ZERO, elements, floor, lift, log1mexp, maximum, minimum, number, reduce, where
 from bayesrun.algebra.evaluate import Values, evaluate
-from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Operand, Variable
+from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Operand, Source, Variable
 from bayesrun.algebra.operations import Floats
 from bayesrun.distributions.roots import first_crossing
 from bayesrun.errors import Declined
@@ -89,6 +90,11 @@ class Distribution(ABC):
     @abstractmethod
     def expressions(self) -> tuple[Expr, ...]:
         """Every argument."""
+
+    @functools.cached_property
+    def sources(self) -> frozenset[Source]:
+        """The unknowns that the arguments read."""
+        return frozenset[Source]().union(*(expr.sources for expr in self.expressions()))
 
     @abstractmethod
     def map(self, rewrite: Callable[[Expr], Expr]) -> Distribution:
@@ -207,14 +213,10 @@ class Distribution(ABC):
             gap = numbers(log_tail, {**values, unknown: points}, plate) - log_p
             return (-gap if upper else gap) - (ROUNDING * log_p if self.discrete else 0)
 
-        size = np.broadcast_shapes(low.shape, (_batch(values, self), plate.size))
+        batch = max((len(rows) for source, rows in values.items() if source in self.sources), default=1)
+        size = np.broadcast_shapes(low.shape, (batch, plate.size))
         found = first_crossing(excess, np.broadcast_to(low, size), high, self.discrete)
         return np.where((log_p == -np.inf) | (log_p == 0), ends, found)
-
-
-def _batch(values: Values, distribution: Distribution) -> int:
-    used = (rows for source, rows in values.items() if any(source in e.sources for e in distribution.expressions()))
-    return max(map(len, used), default=1)
 
 
 def numbers(array: Array, values: Values, plate: Axis) -> Floats:
@@ -246,7 +248,7 @@ def _truth(flags: Any, axes: tuple[Axis, ...]) -> Expr:
 
 
 def either(tests: Iterable[Expr]) -> Expr:
-    return functools.reduce(Expr.__or__, tests, lift(0))
+    return functools.reduce(operator.or_, tests, lift(0))
 
 
 def ceil(x: Expr) -> Expr:

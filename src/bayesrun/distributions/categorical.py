@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,7 @@ from bayesrun.algebra.build import (
 from bayesrun.algebra.graph import Apply, Array, Axis, Constant, Expr
 from bayesrun.distributions.base import Support, below
 from bayesrun.distributions.counts import log_up_to
-from bayesrun.distributions.family import Family, Twin, Univariate
+from bayesrun.distributions.family import Multivariate, Twin, Univariate
 from bayesrun.distributions.signature import COUNT, LOCATION, LOCATIONS, POSITIVE, REAL, SIMPLEX, Signature
 from bayesrun.errors import ModelError
 
@@ -143,12 +142,8 @@ class OrderedLogistic(Categories):
         return "rv_discrete", {"values": (np.arange(1, len(shares) + 1), shares)}
 
 
-class Multinomial(Family):
+class Multinomial(Multivariate):
     signature = Signature("n, p", n=COUNT, p=SIMPLEX)
-
-    @cached_property
-    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
-        return self.array("p").shape
 
     @property
     def support(self) -> Support:
@@ -171,13 +166,9 @@ class Multinomial(Family):
         return "multinomial", {"n": int(n), "p": p}
 
 
-class Dirichlet(Family):
+class Dirichlet(Multivariate):
     signature = Signature("alpha", alpha=POSITIVE._replace(ndim=1))
     support = Support("simplex", ZERO, ONE)
-
-    @cached_property
-    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
-        return self.array("alpha").shape
 
     def violations(self, value: Array) -> Iterator[Expr]:
         yield below(value.expr, ZERO, inclusive=True)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 
 from bayesrun.algebra.arrays import constant
-from bayesrun.algebra.build import ZERO, apply, floor, lgamma, log, log1mexp, log1p, minimum, weigh, where
+from bayesrun.algebra.build import ZERO, apply, floor, lgamma, log, log1mexp, log1p, minimum, number, weigh, where
 from bayesrun.algebra.evaluate import Values
 from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Operand
 from bayesrun.algebra.operations import Floats
@@ -35,6 +35,7 @@ COUNTS = Support("integer", ZERO, INFINITY)
 Twin: TypeAlias = tuple[str, dict[str, Any]]
 # Library quantile functions are trusted down to this probability. Beyond it, roots are found in logs.
 _FAR_TAIL = math.log(1e-30)
+_LARGE = 1000
 
 
 class Family(Distribution):
@@ -180,6 +181,14 @@ class Univariate(Family):
         return np.where(far, super().quantile(log_p, values, plate, upper), result) if far.any() else result
 
 
+class Multivariate(Family):
+    """A draw has the shape of the first parameter that is an array."""
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return next(self.array(name).shape for name in self.signature.standard if self.signature.parameters[name].ndim)
+
+
 def _as_array(argument: Any) -> Array:
     if isinstance(argument, Array):
         return argument
@@ -198,8 +207,11 @@ def log_beta(a: Expr, b: Expr) -> Expr:
 
 def log_rising(a: Expr, step: Expr) -> Expr:
     """log(Gamma(a + step) / Gamma(a) / a^step). For large `a` the log-gammas cancel, and Stirling's series does not."""
+    direct = lgamma(a + step) - lgamma(a) - step * log(a)
+    if number(a > _LARGE) == 0:
+        return direct
     series = (a + step - 0.5) * log1p(step / a) - step - step / (12 * a * (a + step))
-    return where(minimum(a, a + step) > 1000, series, lgamma(a + step) - lgamma(a) - step * log(a))
+    return where(minimum(a, a + step) > _LARGE, series, direct)
 
 
 def log_gamma_ratio(a: Expr, step: Expr) -> Expr:

@@ -9,19 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesrun.algebra import build
 from bayesrun.algebra.arrays import element, stack
-from bayesrun.algebra.build import (
-    equal,
-    lift,
-    log,
-    logaddexp,
-    minimum,
-    number,
-    select,
-    weigh,
-    where,
-)
+from bayesrun.algebra.build import absolute, equal, lift, log, logaddexp, minimum, number, select, weigh, where
 from bayesrun.algebra.evaluate import Values
 from bayesrun.algebra.graph import Array, Axis, Expr
 from bayesrun.algebra.operations import Floats
@@ -175,7 +164,7 @@ def mixed_moments(shares: Sequence[Expr], moments: Sequence[tuple[Expr, Expr]]) 
     pairs = list(zip(shares, moments, strict=True))
     mean = sum((weigh(share, centre) for share, (centre, _) in pairs), start=lift(0))
     variance = sum((weigh(share, spread + (centre - mean) ** 2) for share, (centre, spread) in pairs), start=lift(0))
-    return mean, where(build.absolute(mean) < math.inf, variance, math.inf)
+    return mean, where(absolute(mean) < math.inf, variance, absolute(mean))
 
 
 class ZeroInflated(Mixture):

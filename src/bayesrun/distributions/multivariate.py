@@ -14,7 +14,7 @@ from bayesrun.algebra.graph import Array, Axis, Constant, Expr
 from bayesrun.algebra.operations import MATRIX
 from bayesrun.distributions.base import INFINITY, NEVER, Requirement, Support, below
 from bayesrun.distributions.continuous import LOG_2, LOG_2PI, LOG_PI
-from bayesrun.distributions.family import REAL_LINE, Family, Twin, log_beta
+from bayesrun.distributions.family import REAL_LINE, Multivariate, Twin, log_beta, log_rising
 from bayesrun.distributions.signature import COUNT, LOCATIONS, POSITIVE, SCALE_MATRIX, Signature
 from bayesrun.errors import Declined, ModelError
 from bayesrun.limits import current_budget
@@ -75,7 +75,7 @@ def _correlated(rng: np.random.Generator, size: tuple[int, ...], covariance: Any
     return (root @ noise[..., None])[..., 0]
 
 
-class MultivariateNormal(Family):
+class MultivariateNormal(Multivariate):
     signature = Signature(
         "mean; cov",
         "mean; precision",
@@ -86,10 +86,6 @@ class MultivariateNormal(Family):
     support = REAL_LINE
 
     @cached_property
-    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
-        return self.array("mean").shape
-
-    @cached_property
     def _spread(self) -> Factored:
         return Factored(self.arguments.get("cov") or self.arguments["precision"])
 
@@ -97,7 +93,7 @@ class MultivariateNormal(Family):
         self.same_sizes(*self.arguments)
 
     def derive(self, name: str) -> Array:
-        return {"cov": self._spread, "precision": self._spread}[name].inverse
+        return self._spread.inverse
 
     def log_density(self, value: Array) -> Expr:
         if self._spread.singular:
@@ -113,20 +109,16 @@ class MultivariateNormal(Family):
         return "multivariate_normal", {"mean": mean, "cov": cov, "allow_singular": True}
 
 
-class MultivariateStudentT(Family):
+class MultivariateStudentT(Multivariate):
     signature = Signature("df, loc; scale", df=POSITIVE, loc=LOCATIONS, scale=SCALE_MATRIX)
     support = REAL_LINE
-
-    @cached_property
-    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
-        return self.array("loc").shape
 
     def check(self) -> None:
         self.same_sizes("loc", "scale")
 
     def log_density(self, value: Array) -> Expr:
         df, (size,), scale = self["df"], self.shape, Factored(self.array("scale"))
-        constant = lgamma((df + size) / 2) - lgamma(df / 2) - size / 2 * (log(df) + LOG_PI)
+        constant = log_rising(df / 2, lift(size / 2)) - size / 2 * LOG_2PI
         distance = scale.quadratic(value, self.array("loc"), inverse=True)
         return constant - scale.log_determinant / 2 - (df + size) / 2 * log1p(distance / df)
 
@@ -137,7 +129,7 @@ class MultivariateStudentT(Family):
         return "multivariate_t", {"loc": loc, "shape": scale, "df": df, "allow_singular": True}
 
 
-class Definite(Family):
+class Definite(Multivariate):
     """A family of symmetric positive definite matrices."""
 
     def violations(self, value: Array) -> Iterator[Expr]:
@@ -152,10 +144,6 @@ class Definite(Family):
 class Wishart(Definite):
     signature = Signature("df; scale", df=POSITIVE, scale=SCALE_MATRIX)
     support = Support("covariance", NEVER, INFINITY)
-
-    @cached_property
-    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
-        return self.array("scale").shape
 
     def check(self) -> None:
         check_degrees(self.name, self["df"], self.shape[0])

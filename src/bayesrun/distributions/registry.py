@@ -53,7 +53,7 @@ def make(name: str, arguments: Mapping[str, Array]) -> Distribution:
     if isinstance(truncated, Truncated):
         _, least, most = truncated.support
         empty = least > most if truncated.discrete else least >= most
-        if not any(expr.sources for expr in truncated.expressions()):
+        if not truncated.sources:
             empty = truncated.log_normaliser <= -math.inf
         if isinstance(empty, Constant) and empty.values.any():
             raise ModelError(f"the bounds leave `{name}` no possible values", hint="widen `lower` and `upper`")

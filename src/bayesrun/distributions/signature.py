@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Literal, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
@@ -115,7 +116,7 @@ class Signature:
     def bind(self, family: str, positional: int, named: Sequence[str], extra: Sequence[str] = ()) -> list[Parameter]:
         """The parameter that each argument stands for. `extra` names bounds that go with any spelling."""
         known = {name: BOUND._replace(name=name) for name in extra} | self.parameters
-        usage = "write " + listing((f"`{family}({self._usage(names)})`" for names in self.spellings), "or")
+        usage = self._usage(family)
         for name in named:
             if name not in known:
                 guess = did_you_mean(name, known)
@@ -144,5 +145,7 @@ class Signature:
             raise ModelError(f"`{family}` needs {listing(wanted, 'or')}", hint=usage)
         return [known[name] for name in given]
 
-    def _usage(self, names: Sequence[str]) -> str:
-        return ", ".join(name if name in self.positional else f"{name} = ..." for name in names)
+    @cache  # noqa: B019 (signatures last as long as their classes)
+    def _usage(self, family: str) -> str:
+        spelt = ((name if name in self.positional else f"{name} = ..." for name in names) for names in self.spellings)
+        return "write " + listing((f"`{family}({', '.join(names)})`" for names in spelt), "or")

@@ -11,35 +11,17 @@ import numpy as np
 
 from bayesrun.algebra import build
 from bayesrun.algebra.arrays import at, constant
-from bayesrun.algebra.build import (
-    ZERO,
-    counter,
-    lift,
-    lookup,
-    minimum,
-    number,
-    total,
-    where,
-)
+from bayesrun.algebra.build import ZERO, counter, lift, lookup, minimum, number, total, where
 from bayesrun.algebra.evaluate import Values
 from bayesrun.algebra.graph import Array, Axis, Constant, Expr
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
-from bayesrun.distributions.base import (
-    INFINITY,
-    NEVER,
-    Distribution,
-    Support,
-    below,
-    either,
-    numbers,
-)
+from bayesrun.distributions.base import INFINITY, NEVER, Distribution, Support, below, either, numbers
 from bayesrun.distributions.categorical import table_moments
-from bayesrun.distributions.mixtures import Choice, Mixture, Rewrite, ZeroInflated, one_number
+from bayesrun.distributions.mixtures import Rewrite, one_number
 from bayesrun.distributions.signature import PROBABILITY
 from bayesrun.errors import Declined, ModelError
 
-__all__ = ["Censored", "Choice", "Mixture", "Ordered", "Relabelled", "ZeroInflated"]
 # The logs of tail probabilities that are about evenly spaced in Normal scores.
 _CELLS = -(np.linspace(1.15, 30, 1500) ** 2) / 2
 
@@ -139,7 +121,7 @@ class Ordered(Wrapper):
         """That independent draws come out in order, if that is one known number."""
         if not self.proper or self.exchangeable:
             return -math.lgamma(self.axis.size + 1) * self.proper
-        if any(expr.sources or set(expr.axes) - {self.axis} for expr in self.expressions()):
+        if self.sources or any(set(expr.axes) - {self.axis} for expr in self.expressions()):
             return None
         # Each element's cells are bounded by its quantiles. Two elements in one cell are in order half of the time.
         inner, log_p = self.inner.normalised(), _CELLS[:, None]
@@ -220,5 +202,7 @@ class Relabelled(Wrapper):
 
     def draw(self, rng: np.random.Generator, values: Values, batch: int, plate: Axis) -> Floats:
         drawn, order = self.inner.draw(rng, values, batch, plate), np.argsort(self.values)
+        if self.inner.support == self.support and np.array_equal(self.values, np.arange(len(order))):
+            return drawn
         positions = order[np.minimum(np.searchsorted(self.values[order], drawn), len(order) - 1)]
         return np.where(self.values[positions] == drawn, positions, np.nan)

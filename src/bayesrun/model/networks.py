@@ -95,7 +95,7 @@ class GaussianLaw(Law):
 
     def __init__(self, child: Column, given: Sequence[Column], gaussian: LinearGaussian, span: Span | None) -> None:
         from bayesrun.distributions.continuous import Normal
-        from bayesrun.distributions.wrappers import Choice
+        from bayesrun.distributions.mixtures import Choice
 
         self.child, self.given, self.gaussian = child, given, gaussian
         plate, (intercepts, slopes, sds) = Axis(len(child.positions)), gaussian

@@ -55,6 +55,14 @@ class Estimate(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
+def moment(value: float, method: str, name: str) -> Estimate:
+    """With a note, if it is infinite or undefined."""
+    if math.isfinite(value):
+        return Estimate(value, method)
+    verdict = "does not exist" if math.isnan(value) else "is infinite"
+    return Estimate(value, method, notes=(f"the {name} {verdict}, because of the heavy tail",))
+
+
 def combine(parts: Sequence[Estimate], shape: tuple[int, ...] | None = None) -> Estimate:
     """Several estimates of one shape as one array."""
     values = np.array([part.value for part in parts], dtype=np.float64)

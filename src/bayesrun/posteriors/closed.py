@@ -11,20 +11,24 @@ import numpy as np
 
 from bayesrun.algebra.arrays import constant, known
 from bayesrun.algebra.build import select
-from bayesrun.algebra.graph import Array, Axis, Constant, Expr
-from bayesrun.algebra.operations import Floats
+from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions
+from bayesrun.algebra.operations import SCALAR, Floats
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.distributions.base import NO_VALUES, Distribution, numbers
 from bayesrun.distributions.family import Family
 from bayesrun.distributions.mixtures import Choice, Mixture, mixed_moments
 from bayesrun.distributions.wrappers import Censored
-from bayesrun.errors import InferenceError
-from bayesrun.posteriors.base import Estimate, Form
-from bayesrun.posteriors.exact import MOST_TERMS, Exact, quantiles
+from bayesrun.errors import Declined, InferenceError
+from bayesrun.posteriors.base import Estimate, Form, moment
+from bayesrun.posteriors.exact import Exact, quantiles
 from bayesrun.posteriors.forms import has_form
-from bayesrun.posteriors.quadrature import average
+from bayesrun.posteriors.panels import CERTIFIED, ERROR, SIZE, VALUE, adapt
 
 _ROWS_AT_ONCE, _VAST = 2048, 1e8
+# More values than this are summed by quadrature, to which they are as good as continuous.
+_MOST_TERMS = 2_000_000
+# The steps between them then look like an error of up to this share, but cancel.
+_STEPS = 1e-4
 # Added to the log of a probability, to set it above any density.
 _ATOM = 2000.0
 
@@ -101,20 +105,17 @@ class _Rows:
         return Constant(mean, (self.plate,)), Constant(variance, (self.plate,))
 
     def _by_quadrature(self) -> tuple[Expr, Expr]:
-        if self.plate.size > _ROWS_AT_ONCE:
-            blocks = np.array_split(np.arange(self.plate.size), math.ceil(self.plate.size / _ROWS_AT_ONCE))
+        at_once = max(1, _MOST_TERMS // self._span[1]) if self.discrete else _ROWS_AT_ONCE
+        if self.plate.size > at_once:
+            blocks = np.array_split(np.arange(self.plate.size), math.ceil(self.plate.size / at_once))
             plates = [Axis(len(block)) for block in blocks]
             parts = [_Rows(self.some(block, plate), plate).moments for block, plate in zip(blocks, plates, strict=True)]
             return self._constants(*np.concatenate(parts, 1))
         left, right = map(self._order, (0, 1))
         exists = np.minimum(left, right)[:, None] > [1, 2]
         (median,) = self.quantiles(np.array([0.5]))
-
-        def powers(x: Floats) -> Any:
-            with np.errstate(all="ignore"):
-                return np.where(exists, (x - median)[..., None] ** [1, 2], 0)
-
-        shift, square = self._average(powers).T
+        few = self.discrete and self._span[1] <= _MOST_TERMS
+        shift, square = (self._by_summing(median) if few else self._by_panels(median, exists)).T
         unbounded = np.where(left > 1, np.inf, np.where(right > 1, -np.inf, np.nan))
         mean = np.where(exists[:, 0], median + shift, unbounded)
         return self._constants(
@@ -127,17 +128,37 @@ class _Rows:
         bound, power, rate = (self.each(Array(expr)) for expr in exprs)
         return np.where(np.isinf(bound) & (power == 0), rate, np.inf)
 
-    def _average(self, g: Callable[[Floats], Any]) -> Any:
-        if not self.discrete:
-            return average(self.invert, g)
+    @cached_property
+    def _span(self) -> tuple[Floats, float]:
+        """For a count: the first value of each row that matters, and the most that any row has."""
         first, last = (self.invert(np.array([-50.0]), upper)[0] for upper in (False, True))
-        if (count := (last - first).max() + 1) * self.plate.size > MOST_TERMS:
-            return average(self.invert, g, 1e-7)
-        steps = Axis(int(count))
-        values = first + np.arange(count)[:, None]
-        log_masses = self.distribution.guarded_log_density(Array(Constant(values, (steps, self.plate))))
-        masses = np.exp(self.each(Array(log_masses, (steps,)))).T[..., None]
-        return (masses * g(values)).sum(0) / masses.sum(0)
+        return first, (last - first).max() + 1
+
+    def _by_summing(self, centres: Floats) -> Floats:
+        steps = Axis(int(self._span[1]))
+        values = self._span[0][:, None] + np.arange(steps.size)
+        log_masses = self.distribution.guarded_log_density(Array(Constant(values, (self.plate, steps))))
+        masses, gaps = np.exp(self.each(Array(log_masses, (steps,)))), values - centres[:, None]
+        return np.stack([np.average(gaps**order, 1, masses) for order in (1, 2)], 1)
+
+    def _by_panels(self, centres: Floats, exists: np.ndarray) -> Floats:
+        """Each row's first and second moments about a centre, where they exist."""
+        moments, (rows, orders) = np.zeros(exists.shape), np.nonzero(exists)
+
+        def heights(owners: Positions, scores: Floats) -> Floats:
+            gaps, log_p = np.empty(len(scores)), SCALAR["log_Phi"](-np.abs(scores))
+            for upper in np.unique(scores > 0).tolist():
+                own, plate = rows[owners[side := (scores > 0) == upper]], Axis(int(side.sum()))
+                gaps[side] = self.some(own, plate).quantile(log_p[side], NO_VALUES, plate, upper)[0] - centres[own]
+            terms = gaps ** (orders[owners] + 1) * np.exp(-(scores**2) / 2) / math.sqrt(2 * math.pi)
+            return np.stack([terms, np.abs(terms), 0 * terms, 0 * terms], 1)
+
+        with np.errstate(all="ignore"):
+            sums = adapt(heights, len(rows), lambda sizes: sizes * (10 if self.discrete else 1))
+        if not np.all(sums[:, ERROR] <= (_STEPS if self.discrete else CERTIFIED) * sums[:, SIZE]):
+            raise Declined("quadrature does not settle")
+        moments[rows, orders] = sums[:, VALUE]
+        return moments
 
 
 class Closed(Exact):
@@ -196,6 +217,15 @@ class Closed(Exact):
             low, high = np.maximum(x - step, self.bounds[0]), np.minimum(x + step, self.bounds[1])
             return np.where(low < high, self.log_between(low, high) - np.log(high - low), -np.inf)
 
+    def log_between(self, low: Any, high: Any) -> Floats:
+        """log P(low < X <= high), from whichever tail keeps more digits."""
+        low, high = np.broadcast_arrays(np.asarray(low, np.float64), np.asarray(high, np.float64))
+        left, right = self.log_cdf(high), self.log_survival(low)
+        whole = np.minimum(left, right)
+        part = np.where(left < right, self.log_cdf(low), self.log_survival(high))
+        with np.errstate(all="ignore"):
+            return np.where(whole <= part, -np.inf, whole + SCALAR["log1mexp"](part - whole))
+
     def log_cdf(self, x: Floats) -> Floats:
         return self._at(self.distribution.log_cdf, x)
 
@@ -206,10 +236,10 @@ class Closed(Exact):
         return self.distribution.quantile(np.reshape(log_p, (-1, 1)), upper=upper).reshape(np.shape(log_p))
 
     def mean(self) -> Estimate:
-        return self.moment(float(self._rows.moments[0][self._row]), "mean")
+        return moment(float(self._rows.moments[0][self._row]), self.method, "mean")
 
     def sd(self) -> Estimate:
-        return self.moment(math.sqrt(self._rows.moments[1][self._row]), "variance")
+        return moment(math.sqrt(self._rows.moments[1][self._row]), self.method, "variance")
 
     def quantile(self, p: Any) -> Estimate:
         levels = np.asarray(p, np.float64)
@@ -237,11 +267,6 @@ class Closed(Exact):
             if part.discrete:
                 height = np.where(part.log_pdf(x) > -np.inf, self.log_pdf(x) + _ATOM, height)
         return height
-
-    def expect(self, g: Callable[[Floats], Any]) -> Any:
-        if not self._components:
-            return super().expect(g)
-        return sum(share * part.expect(g) for share, part in self._components)
 
 
 def _numbers(expr: Expr, dims: tuple[Axis, ...] = ()) -> Floats:

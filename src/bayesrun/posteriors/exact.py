@@ -9,15 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesrun.algebra.operations import SCALAR, Floats
+from bayesrun.algebra.operations import Floats
 from bayesrun.distributions.base import ROUNDING
 from bayesrun.distributions.roots import first_crossing
 from bayesrun.limits import current_budget
 from bayesrun.posteriors.base import Estimate, Marginal
-from bayesrun.posteriors.quadrature import average
-
-# More values than this are summed by quadrature, to which they are as good as continuous.
-MOST_TERMS = 2_000_000
 
 
 class Exact(Marginal):
@@ -47,37 +43,14 @@ class Exact(Marginal):
         found = first_crossing(excess, np.full(np.shape(log_p), low), high, self.discrete)
         return np.where(log_p == -np.inf, self.bounds[upper], np.where(log_p == 0, self.bounds[not upper], found))
 
-    def log_between(self, low: Any, high: Any) -> Floats:
-        """log P(low < X <= high), from whichever tail keeps more digits."""
-        low, high = np.broadcast_arrays(np.asarray(low, np.float64), np.asarray(high, np.float64))
-        left, right = self.log_cdf(high), self.log_survival(low)
-        whole = np.minimum(left, right)
-        part = np.where(left < right, self.log_cdf(low), self.log_survival(high))
-        with np.errstate(all="ignore"):
-            return np.where(whole <= part, -np.inf, whole + SCALAR["log1mexp"](part - whole))
-
     def atoms(self, log_tail: float = -700.0) -> tuple[Floats, Floats]:
         """The values of a discrete quantity, leaving out tails below `log_tail`, and their probabilities."""
-        first, last = self._reach(log_tail)
+        first, last = (self.invert(np.array(log_tail), upper).item() for upper in (False, True))
         current_budget().require(
             8 * (last - first + 1), "the list of this quantity's values", hint="ask for `interval`"
         )
         values = np.arange(first, last + 1)
         return values, np.exp(self.log_pdf(values))
-
-    def _reach(self, log_tail: float) -> tuple[float, float]:
-        return self.invert(np.array(log_tail)).item(), self.invert(np.array(log_tail), True).item()
-
-    def expect(self, g: Callable[[Floats], Any]) -> Any:
-        """The mean of g(X), which must exist. `g` maps values of shape (n,) to shape (n, ...)."""
-        if not self.discrete:
-            return average(self.invert, g)
-        for log_tail in (-700.0, -50.0):
-            first, last = self._reach(log_tail)
-            if last - first < MOST_TERMS:
-                values, masses = self.atoms(log_tail)
-                return np.tensordot(masses[masses > 0], g(values[masses > 0]), 1) / masses.sum()
-        return average(self.invert, g, 1e-7)
 
     def landmarks(self) -> Floats:
         """Places where the density may peak too sharply for a grid to find."""
@@ -89,13 +62,6 @@ class Exact(Marginal):
 
     def estimate(self, value: Any) -> Estimate:
         return Estimate(value if np.ndim(value) else float(value), self.method)
-
-    def moment(self, value: float, name: str) -> Estimate:
-        """With a note, if it is infinite or undefined."""
-        if math.isfinite(value):
-            return Estimate(value, self.method)
-        verdict = "does not exist" if math.isnan(value) else "is infinite"
-        return Estimate(value, self.method, notes=(f"the {name} {verdict}, because of the heavy tail",))
 
     def pdf(self, at: Any) -> Estimate:
         return self.estimate(np.exp(self.log_pdf(np.asarray(at, np.float64))))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -63,10 +63,6 @@ class Finite(Exact):
     def atoms(self, log_tail: float = -math.inf) -> tuple[Floats, Floats]:
         return self.values, self.probabilities
 
-    def expect(self, g: Callable[[Floats], Any]) -> Any:
-        with np.errstate(invalid="ignore"):
-            return np.tensordot(self.probabilities, g(self.values), 1)
-
     def estimate(self, value: Any) -> Estimate:
         return self._sampled(value, np.zeros(np.shape(value)))
 
@@ -75,15 +71,20 @@ class Finite(Exact):
         error = None if self._draws is None else np.sqrt(variance / self._draws + shift**2)[()]
         return super().estimate(value)._replace(mcse=error, notes=self.notes)
 
+    @cached_property
+    @np.errstate(invalid="ignore")
+    def _mean(self) -> float:
+        return float(self.probabilities @ self.values)
+
+    @np.errstate(invalid="ignore")
     def _central(self, power: int) -> float:
-        mean = self.expect(lambda x: x)
-        return float(self.expect(lambda x: (x - mean) ** power))
+        return float(self.probabilities @ (self.values - self._mean) ** power)
 
     def _farthest_unseen(self) -> float:
-        return float(np.abs(self._unseen - self.expect(lambda x: x)).max(initial=0))
+        return float(np.abs(self._unseen - self._mean).max(initial=0))
 
     def mean(self) -> Estimate:
-        return self._sampled(self.expect(lambda x: x), self._central(2), self._doubt * self._farthest_unseen())
+        return self._sampled(self._mean, self._central(2), self._doubt * self._farthest_unseen())
 
     def sd(self) -> Estimate:
         variance = self._central(2)

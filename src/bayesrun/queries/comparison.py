@@ -27,27 +27,7 @@ _UNKNOWN = Estimate(np.array([math.nan]), "graph")
 def compare(planners: Mapping[str, Planner], settings: Settings) -> Reply:
     """Best first, by LOO if every model has one. Bayes factors and differences are against the best by each measure."""
     data = {name: _data(planner.model) for name, planner in planners.items()}
-    (first, (numbers, findings)), *others = data.items()
-    for name, (own, own_findings) in others:
-        if (
-            own_findings != findings
-            or len(own) != len(numbers)
-            or not np.allclose(np.sort(own), np.sort(numbers), 1e-12, 0)
-        ):
-            hint = "give both a likelihood for the same values, on the same scale: `LogNormal` for y, say, not log(y)"
-            raise DataError(f"`{first}` and `{name}` do not model the same data", hint=hint)
-    if not len(numbers) and not findings:
-        raise ModelError("these models have no data to be compared on", hint="give each a `likelihood`")
-    notes: list[str] = []
-    masses = {
-        sum(law.plate.size for law in own.model.laws if law.observed and law.distribution.discrete)
-        for own in planners.values()
-    }
-    if len(masses) > 1:
-        notes.append(
-            "some models give probabilities and others densities, which compare only if the data are in steps of 1"
-        )
-    faults: list[BayesError] = []
+    notes, faults = _require_same_data(planners, data), list[BayesError]()
 
     def measured(what: str, measure: Callable[[Context], Estimate]) -> dict[str, Estimate]:
         found = {}
@@ -87,6 +67,24 @@ def compare(planners: Mapping[str, Planner], settings: Settings) -> Reply:
     return Reply(ast.Query(_SPAN, None, ast.Call(_SPAN, "compare", ())), result)
 
 
+def _require_same_data(planners: Mapping[str, Planner], data: Mapping[str, tuple[np.ndarray, set[str]]]) -> list[str]:
+    """Returns a note if even so they may not compare."""
+    (first, (numbers, findings)), *others = data.items()
+    for name, (own, own_findings) in others:
+        alike = len(own) == len(numbers) and np.allclose(np.sort(own), np.sort(numbers), 1e-12, 0)
+        if not alike or own_findings != findings:
+            hint = "give both a likelihood for the same values, on the same scale: `LogNormal` for y, say, not log(y)"
+            raise DataError(f"`{first}` and `{name}` do not model the same data", hint=hint)
+    if not len(numbers) and not findings:
+        raise ModelError("these models have no data to be compared on", hint="give each a `likelihood`")
+    masses = {
+        sum(law.plate.size for law in own.model.laws if law.observed and law.distribution.discrete)
+        for own in planners.values()
+    }
+    note = "some models give probabilities and others densities, which compare only if the data are in steps of 1"
+    return [note] if len(masses) > 1 else []
+
+
 def _ranking(scores: Mapping[str, float]) -> list[str]:
     return sorted(scores, key=lambda name: math.inf if math.isnan(scores[name]) else -scores[name])
 
@@ -98,8 +96,5 @@ def _data(model: Model) -> tuple[np.ndarray, set[str]]:
         gaps: Values = {variable: np.full((1, variable.size), math.nan) for variable in law.variables}
         values = evaluate(Array(law.value.expr, (law.plate, *law.value.dims)), gaps).ravel()
         parts.append(np.array([law.summary.rows, law.summary.mean]) if law.summary else values[~np.isnan(values)])
-    seen = model.observed
-    return np.concatenate(parts), {
-        *(finding_text(*own) for own in seen.findings.items()),
-        *(e.text for e in seen.events),
-    }
+    texts = {finding_text(*own) for own in model.observed.findings.items()}
+    return np.concatenate(parts), texts | {event.text for event in model.observed.events}

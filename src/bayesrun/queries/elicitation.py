@@ -6,8 +6,9 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,6 +28,9 @@ from bayesrun.syntax import nodes as ast
 _GUESSES = (1.0, 2.0, 0.5, 10.0, 0.1, 100.0, -1.0, 1e4, 1e-3, 1e6)
 _MOST_GUESSES, _MOST_STARTS, _MOST_STEPS = 400, 3, 50
 _TOLERANCE, _STEP = 1e-7, 1e-6
+# A search that comes this near to a known solution is on its way there.
+_SAME_ROOT = 0.02
+_Values: TypeAlias = dict[str, float]
 
 
 def elicit(
@@ -58,7 +62,7 @@ class _End(NamedTuple):
 
     misfit: float
     isolated: bool
-    values: dict[str, float]
+    values: _Values
 
     @property
     def solved(self) -> bool:
@@ -115,7 +119,7 @@ class _System:
             return np.array([_distance(*sides, logs) for sides in self.sides(statements, values)])
         return np.full(sum(len(statement.names) for statement in statements), math.nan)
 
-    def first_guess(self, statements: Sequence[ast.Elicit]) -> dict[str, float]:
+    def first_guess(self, statements: Sequence[ast.Elicit]) -> _Values:
         """Any values that make a model. If none do, the fault is not theirs."""
         faults: list[BayesError] = []
         for guess in itertools.islice(_guesses(len(self.names), _GUESSES), _MOST_GUESSES // 4):
@@ -136,22 +140,30 @@ class _System:
             return values
         raise faults[0]
 
-    def search(self, statements: Sequence[ast.Elicit], values: dict[str, float], logs: bool) -> _End | None:
+    def search(
+        self, statements: Sequence[ast.Elicit], values: _Values, logs: bool, found_already: Sequence[_Values] = ()
+    ) -> _End | None:
         """From some values. In logs, a search crosses orders of magnitude easily, but cannot change sign."""
         from scipy.optimize import least_squares
 
         names = _names(statements)
 
-        def at(point: Floats) -> dict[str, float]:
+        def at(point: Floats) -> _Values:
             return values | dict(zip(names, (np.exp(point) if logs else point).tolist(), strict=True))
 
+        @cache
+        def remembered(*point: float) -> Floats:
+            return self.misfit(statements, at(np.array(point)), logs)
+
         def misfit(point: Floats) -> Floats:
-            return self.misfit(statements, at(point), logs)
+            return remembered(*point)
 
         def scales(point: Floats) -> Floats:
             return np.where(logs or np.abs(point) < _STEP, 1, np.abs(point))
 
         def slopes(point: Floats) -> Floats:
+            if any(_alike(at(point), root) for root in found_already):
+                raise ValueError
             here, steps = misfit(point), _STEP * scales(point)
             return np.array([misfit(point + step) - here for step in np.diag(steps)]).T / steps
 
@@ -161,11 +173,11 @@ class _System:
                 start = np.log(start) if logs else start
                 found = least_squares(misfit, start, slopes, xtol=1e-12, gtol=1e-13, max_nfev=_MOST_STEPS)
             rank = np.linalg.matrix_rank(np.asarray(found.jac) * scales(found.x), 10 * _STEP)
-        except ValueError:  # it started, or took a difference, outside the valid range
+        except ValueError:  # it started, or took a difference, outside the valid range, or is at a known root
             return None
         return _End(float(np.abs(found.fun).max()), bool(rank == len(names)), at(found.x))
 
-    def solve(self, statements: Sequence[ast.Elicit], values: dict[str, float]) -> dict[str, float]:
+    def solve(self, statements: Sequence[ast.Elicit], values: _Values) -> _Values:
         names, ends = _names(statements), []
         mentioned = [number for statement in statements for number in _numbers(statement.equations) if number > 1]
         guesses = _guesses(len(names), list(dict.fromkeys([1.0, *mentioned[:4], *_GUESSES])))
@@ -188,21 +200,21 @@ class _System:
             hint += f"; the closest gave {listing(f'{left:.4g} for {right:.4g}' for left, right, _ in closest)}"
         raise InferenceError(f"no solution for {quoted} was found that makes these equations hold", hint=hint)
 
-    def _among_rivals(self, statements: Sequence[ast.Elicit], first: dict[str, float]) -> dict[str, float]:
+    def _among_rivals(self, statements: Sequence[ast.Elicit], first: _Values) -> _Values:
         """A mean and a quantile often fit two Betas or Gammas. The one meant is not the spike with a tiny shape."""
         names, roots = _names(statements), [first]
         for factor in (100, 0.01):
-            end = self.search(statements, first | {name: factor * first[name] for name in names}, logs=True)
-            if end and end.solved:
-                known = (
-                    all(math.isclose(end.values[name], root[name], rel_tol=1e-3) for name in names) for root in roots
-                )
-                roots += [] if any(known) else [end.values]
+            end = self.search(statements, first | {name: factor * first[name] for name in names}, True, roots)
+            roots += [end.values] if end and end.solved else []
         *others, chosen = sorted(roots, key=lambda root: min(root[name] for name in names))
         self.notes += [
             f"{_stated({name: own[name] for name in names})} would also fit, and was passed over" for own in others
         ]
         return chosen
+
+
+def _alike(values: _Values, others: _Values) -> bool:
+    return all(math.isclose(value, others[name], rel_tol=_SAME_ROOT) for name, value in values.items())
 
 
 def _names(statements: Sequence[ast.Elicit]) -> list[str]:
@@ -219,11 +231,8 @@ def _distance(left: float, right: float, chance: bool, logs: bool) -> float:
         return math.log(left / right) if left / right > 0 else math.nan
     if not chance:
         return math.asinh((left - right) / (abs(right) or 1))
-    return (
-        NormalDist().inv_cdf(left) - NormalDist().inv_cdf(right)
-        if 0 < min(left, right) <= max(left, right) < 1
-        else math.nan
-    )
+    possible = 0 < min(left, right) <= max(left, right) < 1
+    return NormalDist().inv_cdf(left) - NormalDist().inv_cdf(right) if possible else math.nan
 
 
 def _guesses(count: int, values: Sequence[float]) -> Iterator[tuple[float, ...]]:

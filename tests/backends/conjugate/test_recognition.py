@@ -3,7 +3,8 @@
 import pytest
 from conjugate_models import assert_same_density, problem_of, unknowns_left
 
-from bayesrun.backends.conjugate import factors, rows, squares
+from bayesrun.backends.conjugate import factors, rows
+from bayesrun.backends.conjugate.normal import squares
 from bayesrun.backends.conjugate.update import marginalise, update
 from bayesrun.limits import Budget
 

@@ -8,8 +8,8 @@ from bayesrun.algebra.build import counter, flat_position
 from bayesrun.algebra.graph import Apply, Axis, Constant, Expr, Reduce, shape_of, walk
 from bayesrun.algebra.terms import Term, release
 from bayesrun.backends.conjugate.factors import Factor, Setting
+from bayesrun.backends.conjugate.normal.squares import Square, compress
 from bayesrun.backends.conjugate.rows import is_finite, over, scatter
-from bayesrun.backends.conjugate.squares import Square, compress
 from bayesrun.model.laws import Potential
 from bayesrun.model.repeats import alike_rows
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from bayesrun.backends.conjugate.blocks import Block, Readers, gaussian_blocks, is_unbounded
-from bayesrun.backends.conjugate.elementwise import absorb_elementwise
+from bayesrun.backends.conjugate.elementwise.absorb import absorb_elementwise
 from bayesrun.backends.conjugate.factors import Absorption, Setting
 from bayesrun.backends.conjugate.network import factors_of, readers_of, setting_of
-from bayesrun.backends.conjugate.weighted import absorb_weighted
+from bayesrun.backends.conjugate.normal.blocks import Block, Readers, gaussian_blocks, is_unbounded
+from bayesrun.backends.conjugate.normal.weighted import absorb_weighted
 from bayesrun.errors import Declined
 from bayesrun.limits import Budget
 from bayesrun.model.laws import Problem

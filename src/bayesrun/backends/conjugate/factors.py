@@ -11,8 +11,9 @@ import numpy as np
 
 from bayesrun.algebra.build import reduce
 from bayesrun.algebra.evaluate import evaluate
-from bayesrun.algebra.graph import Array, Expr, Source
-from bayesrun.algebra.terms import Term, expand, hold
+from bayesrun.algebra.graph import Array, Axis, Expr, Source, Variable
+from bayesrun.algebra.operations import Floats
+from bayesrun.algebra.terms import Term, expand, hold, release
 from bayesrun.errors import BayesError, Declined, InferenceError, listing
 from bayesrun.limits import Budget
 from bayesrun.model.laws import Law, Potential
@@ -116,6 +117,17 @@ class Setting(NamedTuple):
         if self.conditioned:
             return Declined(f"{message} without the conditions")
         return InferenceError(f"{message}: {why}", blamed[0].span, "give it a proper prior, or supply more data")
+
+    def probe(self, expr: Expr, axes: tuple[Axis, ...]) -> Floats:
+        """Its values at an unremarkable point, where whatever is zero is zero everywhere."""
+        if discrete := expr.sources & self.discrete:
+            raise Declined(f"the update would differ in kind with {names(by_name(discrete))}")
+        values = {
+            variable: 0.6 + 0.3 * np.sin(len(variable.name) + np.arange(variable.size))[None]
+            for variable in expr.sources
+            if isinstance(variable, Variable)
+        }
+        return np.asarray(evaluate(Array(release(expr), axes), values)[0])
 
 
 class Absorption(NamedTuple):

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from bayesrun.algebra.arrays import at, known
 from bayesrun.algebra.build import number
-from bayesrun.algebra.evaluate import evaluate
 from bayesrun.algebra.graph import Array, Constant, Take, align
 from bayesrun.algebra.terms import factor
 from bayesrun.distributions.family import Family
 from bayesrun.model.laws import Law
 from bayesrun.posteriors.base import Form
+from bayesrun.posteriors.forms import form_of
 
 # For the family of a scale: the joint family, the mean's, and which of its arguments is what power of the scale.
 _PAIRS = {
@@ -27,8 +26,7 @@ _PAIRS = {
 def joint_form(laws: Sequence[Law], xs: Sequence[Array]) -> Form | None:
     """`laws` hold no evidence. The quantities are one draw of one law, or a mean and the scale of its spread."""
     if (whole := _row(laws, xs)) is not None:
-        parameters = _parameters(whole)
-        return Form(whole.distribution.name, parameters) if parameters and whole.value.dims else None
+        return form_of(whole.distribution) if whole.value.dims else None
     if len(xs) != 2:
         return None
     first, second = (_row(laws, [x]) for x in xs)
@@ -58,17 +56,11 @@ def _row(laws: Sequence[Law], xs: Sequence[Array]) -> Law | None:
     return None
 
 
-def _parameters(law: Law) -> dict[str, Any] | None:
-    if law.parents or not isinstance(law.distribution, Family):
-        return None
-    return {name: np.array(evaluate(array, {})[0])[()] for name, array in law.distribution.parameters.items()}
-
-
 def _pair(location: Law, scale: Law) -> Form | None:
-    normal, parameters = location.distribution, _parameters(scale)
-    if parameters is None or scale.distribution.name not in _PAIRS or not isinstance(normal, Family):
+    normal, form = location.distribution, form_of(scale.distribution)
+    if form is None or form.family not in _PAIRS or not isinstance(normal, Family):
         return None
-    family, expected, argument, power = _PAIRS[scale.distribution.name]
+    family, expected, argument, power = _PAIRS[form.family]
     if normal.name != expected or (mean := known(normal.array("mean"))) is None:
         return None
     if location.value.shape * 2 != scale.value.shape:
@@ -77,4 +69,4 @@ def _pair(location: Law, scale: Law) -> Form | None:
     multiple = number(spread.coefficient)
     if multiple is None or spread.powers != ((scale.value.expr, power),):
         return None
-    return Form(family, {"mean": np.array(mean)[()], "count": multiple ** (-1 / abs(power)), **parameters})
+    return Form(family, {"mean": np.array(mean)[()], "count": multiple ** (-1 / abs(power)), **form.parameters})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from bayesrun.algebra.graph import Constant, Source
 from bayesrun.backends.conjugate.factors import Factor, Setting
@@ -31,15 +31,14 @@ def factors_of(problem: Problem) -> list[Factor]:
 
 def bearing(factors: Sequence[Factor]) -> list[Factor]:
     """The evidence, and the laws of its ancestors. The other laws integrate to one."""
-    definers = _definers(factors)
+    definers: dict[Source, list[Factor]] = {}
+    for factor in factors:
+        for variable in factor.defines:
+            definers.setdefault(variable, []).append(factor)
     found = [factor for factor in factors if factor.evidence]
+    for factor in found:  # the list grows
+        found += [parent for source in factor.reads for parent in definers.pop(source, ())]
     seen = set(found)
-    for factor in found:
-        for source in factor.reads:
-            for parent in definers.pop(source, ()):
-                if parent not in seen:
-                    seen.add(parent)
-                    found.append(parent)
     return [factor for factor in factors if factor in seen]
 
 
@@ -51,11 +50,3 @@ def readers_of(factors: Sequence[Factor]) -> dict[RandomVariable, list[Factor]]:
             if isinstance(source, RandomVariable) and source in readers:
                 readers[source].append(factor)
     return readers
-
-
-def _definers(factors: Iterable[Factor]) -> dict[Source, list[Factor]]:
-    definers: dict[Source, list[Factor]] = {}
-    for factor in factors:
-        for variable in factor.defines:
-            definers.setdefault(variable, []).append(factor)
-    return definers

@@ -14,16 +14,16 @@ from typing import NamedTuple
 
 from bayesrun.algebra.graph import Array, Source
 from bayesrun.algebra.terms import release
-from bayesrun.backends.conjugate.blocks import Block, Readers, gaussian_blocks
 from bayesrun.backends.conjugate.collapse import collapse
-from bayesrun.backends.conjugate.elementwise import absorb_elementwise
+from bayesrun.backends.conjugate.elementwise.absorb import absorb_elementwise
 from bayesrun.backends.conjugate.factors import Absorption, Factor, names
-from bayesrun.backends.conjugate.gaussian import absorb_gaussian
 from bayesrun.backends.conjugate.joint import joint_form
 from bayesrun.backends.conjugate.network import bearing, factors_of, readers_of, setting_of
+from bayesrun.backends.conjugate.normal.blocks import Block, Readers, gaussian_blocks
+from bayesrun.backends.conjugate.normal.least_squares import absorb_gaussian
+from bayesrun.backends.conjugate.normal.weighted import absorb_weighted
+from bayesrun.backends.conjugate.normal.wishart import absorb_wishart, wishart_block
 from bayesrun.backends.conjugate.rows import grand_total
-from bayesrun.backends.conjugate.weighted import absorb_weighted
-from bayesrun.backends.conjugate.wishart import absorb_wishart, wishart_block
 from bayesrun.distributions.truncation import Truncated
 from bayesrun.errors import Declined, InferenceError
 from bayesrun.limits import Budget

@@ -15,21 +15,27 @@ from bayesrun.model.laws import Law
 
 def extend(laws: Sequence[Law], values: Values, count: int, rng: np.random.Generator) -> dict[Variable, Floats]:
     """`values`, which has `count` rows or one, with a draw beside each row of every element that `laws` define."""
-    drawn: dict[Variable, Floats] = {
-        variable: np.full((count, variable.size), np.nan) for law in laws for variable in law.variables
-    }
-    for variable, columns in drawn.items():
-        if variable in values:
-            columns[:] = values[variable]
-    for law in laws:
+    result, owned = dict(values), set[Variable]()
+
+    def clear(law: Law) -> None:
         for variable, slots in law.slots.items():
-            drawn[variable][:, slots[slots >= 0]] = np.nan
-    result = {**values, **drawn}
+            if variable not in owned:
+                result[variable] = np.full((count, variable.size), result.get(variable, np.nan))
+            result[variable][:, slots[slots >= 0]] = np.nan
+            owned.add(variable)
+
     for position, law in enumerate(laws):
         if any(not law.parents.isdisjoint(later.variables) for later in laws[position:]):
+            for later in laws[position:]:
+                clear(later)
             _fill_linked(laws[position:], result, count, rng)
             break
-        _fill(law, None, result, count, rng)
+        if law.variable and np.array_equal(law.positions.ravel(), np.arange(law.variable.size)):
+            draws = law.distribution.normalised().draw(rng, result, count, law.plate)
+            result[law.variable] = draws.reshape(count, law.variable.size)
+        else:
+            clear(law)
+            _fill(law, None, result, count, rng)
     return result
 
 

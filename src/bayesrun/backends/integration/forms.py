@@ -100,8 +100,9 @@ class Forms:
         if d is None or d.support.kind == "mixed":
             return None
         at = ceil(right) - 1 if d.discrete and (test.operation == "lt") != flipped else right
-        tails = [evaluate(Array(tail(at), x.dims), {})[0] for tail in (d.log_survival, d.log_cdf)]
-        return np.exp(tails[:: -1 if flipped else 1])
+        above = np.exp(evaluate(Array(d.log_survival(at), x.dims), {})[0])
+        below = 1 - above if np.all(above < 0.5) else np.exp(evaluate(Array(d.log_cdf(at), x.dims), {})[0])
+        return np.array([below, above] if flipped else [above, below])
 
     def require_few(self, count: int, whole: bool = False) -> None:
         """`whole` is for each element's distribution, which takes far more integrals than a mean."""

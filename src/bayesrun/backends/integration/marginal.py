@@ -15,7 +15,6 @@ from bayesrun.algebra.graph import Expr
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.integration.moments import Moments
 from bayesrun.backends.integration.numeric.nested import AT, Integral, Placed
-from bayesrun.backends.integration.numeric.panels import FIRST_POINTS
 from bayesrun.backends.integration.numeric.table import Table
 from bayesrun.backends.integration.scalars.ground import compute, quantile, value_of
 from bayesrun.backends.integration.scalars.solving import derivative, regular
@@ -25,6 +24,7 @@ from bayesrun.model.ranges import range_of, varies_continuously
 from bayesrun.posteriors.base import Estimate
 from bayesrun.posteriors.exact import Exact, highest, smallest_set
 from bayesrun.posteriors.finite import Finite
+from bayesrun.posteriors.panels import FIRST_POINTS
 
 _SURVEY = np.linspace(-7.5, 7.5, 28)
 _MOST_ATOMS = 200

@@ -13,29 +13,21 @@ import numpy as np
 
 from bayesrun.algebra.affine import affine
 from bayesrun.algebra.arrays import element, known, stack
-from bayesrun.algebra.build import ZERO, number, total
-from bayesrun.algebra.graph import Apply, Array, Constant, Expr, Reduce, Variable
+from bayesrun.algebra.build import ZERO, number
+from bayesrun.algebra.graph import Apply, Array, Constant, Expr, Reduce
 from bayesrun.algebra.operations import Floats
-from bayesrun.algebra.terms import add_up
 from bayesrun.backends.integration.elements import Elements
 from bayesrun.backends.integration.forms import Forms
 from bayesrun.backends.integration.formulas.linear import Block
 from bayesrun.backends.integration.numeric.existence import divergence
-from bayesrun.backends.integration.scalars.ground import Ground, parents
+from bayesrun.backends.integration.scalars.ground import Ground
 from bayesrun.errors import Declined
 from bayesrun.model.growth import is_exponential
 from bayesrun.model.ranges import range_of, range_of_support
-from bayesrun.posteriors.base import Estimate, combine
+from bayesrun.posteriors.base import Estimate, combine, moment
 
 _MOST_PAIRS = 150
 _LARGEST = math.log(sys.float_info.max)
-
-
-def _noted(value: Any, method: str, name: str) -> Estimate:
-    if np.all(np.isfinite(value)):
-        return Estimate(value, method)
-    verdict = "does not exist" if np.any(np.isnan(value)) else "is infinite"
-    return Estimate(value, method, notes=(f"the {name} {verdict}, because of the heavy tail",))
 
 
 def _from_log(log_value: float, name: str) -> Estimate:
@@ -71,7 +63,13 @@ class Moments:
         if not all(axis in x.expr.axes for axis in x.dims):
             some = Array(x.expr, tuple(axis for axis in x.dims if axis in x.expr.axes))
             return _from([self.means(some)], lambda v: np.array(known(Array(Constant(v, some.dims), x.dims))))
-        return self._linear_means(x) or self._each(x, lambda marginal: marginal.mean(), self.mean)
+        return self._linear_means(x) or self._product_means(x) or self._each(x, lambda own: own.mean(), self.mean)
+
+    def _product_means(self, x: Array) -> Estimate | None:
+        with suppress(Declined):
+            parts = [self.means(Array(factor, x.dims)) for factor in self._factors(x.expr) or ()]
+            return _from(parts, np.multiply) if parts and _finite(parts) else None
+        return None
 
     def variances(self, x: Array) -> Estimate:
         if not x.dims:
@@ -100,9 +98,8 @@ class Moments:
 
     def _noise(self, block: Block) -> Estimate | None:
         """The covariance matrices of a law's noise, if they are finite."""
-        if (spread := self._linear.spread(block.law)) is None or not spread.scale.sources.isdisjoint(
-            block.law.variables
-        ):
+        spread = self._linear.spread(block.law)
+        if spread is None or not spread.scale.sources.isdisjoint(block.law.variables):
             return None
         try:
             scale = self.means(Array(spread.scale, spread.scale.axes))
@@ -151,13 +148,13 @@ class Moments:
             if _finite(parts):
                 return _from(parts, lambda a, b: a * b)
             if math.isnan(parts[0].value * parts[1].value) or all(range_of(each).low >= 0 for each in factors):
-                return _noted(parts[0].value * parts[1].value, "quadrature", "mean")
+                return moment(parts[0].value * parts[1].value, "quadrature", "mean")
         model = self._forms.ground(x)
         averaged = _averaged_leaves(model)[0]
         # A tail can come from a variable itself, or from how its mean grows with its parents.
-        for each in (model, averaged):
+        for each in (model,) if averaged is model else (model, averaged):
             if (infinite := _diverges(each, 1)) is not None:
-                return _noted(infinite, "quadrature", "mean")
+                return moment(infinite, "quadrature", "mean")
         return self._either(
             averaged,
             lambda: self._quadrature.place(averaged).mean(),
@@ -187,7 +184,7 @@ class Moments:
         if (body := self._independent_parts(x, "prod")) and _finite(parts := [self.means(body), self.variances(body)]):
             return _from(parts, _variance_of_product)
         if factors := self._factors(x):
-            parts = [moment(factor) for moment in (self.mean, self.variance) for factor in factors]
+            parts = [find(factor) for find in (self.mean, self.variance) for factor in factors]
             if _finite(parts):
                 return _from(parts, lambda m, n, v, w: _variance_of_product([m, n], [v, w]))
         return self._covariance(x, x)
@@ -204,7 +201,7 @@ class Moments:
             return found._replace(value=found.value[0, 1])
         if self._independent(x, y):
             means = [self.mean(x), self.mean(y)]
-            return _from(means, lambda *_: 0.0) if _finite(means) else _noted(math.nan, "quadrature", "covariance")
+            return _from(means, lambda *_: 0.0) if _finite(means) else moment(math.nan, "quadrature", "covariance")
         return self._covariance(x, y)
 
     def _covariance(self, x: Expr, y: Expr) -> Estimate:
@@ -223,14 +220,14 @@ class Moments:
         model, name = self._forms.ground(x, ZERO if x is y else y), "variance" if x is y else "covariance"
         if x is y and _diverges(model, 2) is not None:
             mean = _diverges(model, 1)
-            return _noted(math.nan if mean is not None and math.isnan(mean) else math.inf, "quadrature", name)
+            return moment(math.nan if mean is not None and math.isnan(mean) else math.inf, "quadrature", name)
         means = self.mean(x).value, self.mean(y).value
         if not np.isfinite(means).all():
-            return _from([self.mean(x)], abs) if x is y else _noted(math.nan, "quadrature", name)
+            return _from([self.mean(x)], abs) if x is y else moment(math.nan, "quadrature", name)
         if x is y:
             model = model._replace(partner=model.target)
         elif (infinite := _diverges(model._replace(target=model.target * model.partner), 1)) is not None:
-            return _noted(infinite, "quadrature", name)
+            return moment(infinite, "quadrature", name)
         model, within = _averaged_leaves(model)
 
         def average(target: Expr) -> float:
@@ -255,14 +252,9 @@ class Moments:
 
     def _independent_parts(self, x: Expr, operation: str) -> Array | None:
         """What it is the sum or the product of, if they are independent."""
-        if (
-            isinstance(x, Reduce)
-            and x.operation == operation
-            and self._forms.apply
-            and _apart(self._linear.elements, x)
-        ):
-            return Array(x.body, (x.axis,))
-        return None
+        if not (isinstance(x, Reduce) and x.operation == operation and self._forms.apply):
+            return None
+        return Array(x.body, (x.axis,)) if _apart(self._linear.elements, x) else None
 
     def _factors(self, x: Expr) -> tuple[Expr, Expr] | None:
         """Two independent factors."""
@@ -328,20 +320,13 @@ def _averaged_leaves(model: Ground) -> tuple[Ground, Expr]:
     """Put its mean in place of each childless variable that enters linearly, and add up the covariance that it held."""
     within: Expr = ZERO
     for variable, law in reversed(model.laws.items()):
-        used = model.log_weight.sources.union(model.condition.sources, *map(parents, model.laws.values()))
+        used = model.log_weight.sources.union(model.condition.sources, *(d.sources for d in model.laws.values()))
         if variable in used or not law.proper or (moments := law.moments()) is None:
             continue
-        lines = [_line(expr, variable) for expr in (model.target, model.partner, within)]
-        if None not in lines:
-            (x, x_slope), (y, y_slope), (c, c_slope) = filter(None, lines)
+        x, y, c = (affine(expr, {variable}) for expr in (model.target, model.partner, within))
+        if x and y and c:
             mean, variance = moments
-            within = c + c_slope * mean + x_slope * y_slope * variance
+            within = c.offset + c.slope * mean + x.slope * y.slope * variance
             laws = {other: d for other, d in model.laws.items() if other is not variable}
-            model = model._replace(laws=laws, target=x + x_slope * mean, partner=y + y_slope * mean)
+            model = model._replace(laws=laws, target=x.offset + x.slope * mean, partner=y.offset + y.slope * mean)
     return model, within
-
-
-def _line(expr: Expr, variable: Variable) -> tuple[Expr, Expr] | None:
-    if (line := affine(expr, {variable})) is None:
-        return None
-    return line.offset, add_up(total(entry.coefficient, *entry.summed) for entry in line.entries)

@@ -113,16 +113,14 @@ class Integration(Posterior):
             self._marginals[x] = self.answer(lambda: self.forms.marginal(x), lambda: None) or _Cascade(self, x)
         return self._marginals[x]
 
-    def marginals(self, x: Array) -> list[Marginal]:
-        def exact() -> list[Marginal]:
+    def marginals(self, x: Array) -> Sequence[Marginal]:
+        def exact() -> Sequence[Marginal]:
             closed = self.forms.marginals(x) if x.dims else [None]
-            self.forms.require_few(closed.count(None), whole=self._settings.method is None)
-            if closed.count(None) > MOST_INTEGRATED and self._settings.method is None:
-                last = self.forms.ground(element(x, len(closed) - 1 - closed[::-1].index(None)))
-                if (
-                    closed.count(None) * Integral(self.forms.quadrature.place(last), last.target).least_work
-                    > _MOST_WORK
-                ):
+            left, chosen = [at for at, marginal in enumerate(closed) if marginal is None], self._settings.method
+            self.forms.require_few(len(left), whole=not chosen)
+            if len(left) > MOST_INTEGRATED and not chosen:
+                last = self.forms.ground(element(x, left[-1]))
+                if len(left) * Integral(self.forms.quadrature.place(last), last.target).least_work > _MOST_WORK:
                     raise Declined("it has too many elements to integrate one by one")
             return [marginal or self.marginal(element(x, position)) for position, marginal in enumerate(closed)]
 

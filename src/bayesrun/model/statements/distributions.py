@@ -10,8 +10,9 @@ import numpy as np
 from bayesrun.algebra.build import ONE, ZERO, number
 from bayesrun.algebra.graph import Array, Axis, Constant, Expr
 from bayesrun.distributions.base import Distribution
+from bayesrun.distributions.mixtures import Choice, Mixture, ZeroInflated
 from bayesrun.distributions.registry import FAMILIES, bind, make
-from bayesrun.distributions.wrappers import Censored, Choice, Mixture, Ordered, Relabelled, ZeroInflated
+from bayesrun.distributions.wrappers import Censored, Ordered, Relabelled
 from bayesrun.errors import ModelError, did_you_mean, listing, located
 from bayesrun.model.expressions.indexing import label_texts
 from bayesrun.model.expressions.labels import truth_values

@@ -14,7 +14,7 @@ from bayesrun.algebra.build import ONE, flat_position, log, lookup, total
 from bayesrun.algebra.graph import Array, Constant, Expr, Positions, Take
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
-from bayesrun.distributions.wrappers import Choice
+from bayesrun.distributions.mixtures import Choice
 from bayesrun.errors import BayesError, ModelError, listing, located, raise_all
 from bayesrun.model.expressions.indexing import first_where
 from bayesrun.model.expressions.labels import match_state, truth_values

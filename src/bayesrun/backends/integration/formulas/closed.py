@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from bayesrun.algebra.arrays import known
+from bayesrun.algebra.arrays import constant
 from bayesrun.algebra.build import ONE, sqrt
 from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Take
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.integration.elements import on_rows
-from bayesrun.backends.integration.formulas.conversions import compounded, is_known, student_mixing, summed, transformed
+from bayesrun.backends.integration.formulas.conversions import compounded, student_mixing, summed, transformed
 from bayesrun.backends.integration.formulas.linear import Block, Linear, Loadings, Spread
 from bayesrun.backends.integration.formulas.vectors import component
 from bayesrun.distributions.base import Distribution
@@ -35,7 +35,7 @@ class ClosedForms:
             return None
         deeper = partial(self.find, depth=depth - 1)
         own = self._own(x) if isinstance(x, Take) else None
-        if own is not None and is_known(own):
+        if own is not None and not own.sources:
             return own
         if gaussian := self._gaussian(x):
             return gaussian
@@ -52,7 +52,8 @@ class ClosedForms:
         if scale is ONE:
             return MultivariateNormal(mean=mean, cov=cov)
         mixing = student_mixing(self.find(scale, 2))
-        return mixing and MultivariateStudentT(df=mixing[0], loc=mean, scale=cov * known(Array(mixing[1] ** 2)))
+        matrix, dims = constant(cov)
+        return mixing and MultivariateStudentT(df=mixing[0], loc=mean, scale=Array(matrix * mixing[1] ** 2, dims))
 
     def given_scale(self, x: Expr) -> tuple[Constant, Constant, Expr] | None:
         """Of what is Normal given one scale, which may be 1: the mean, the variance for each unit of it, and itself."""

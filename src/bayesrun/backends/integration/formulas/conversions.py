@@ -34,10 +34,6 @@ from bayesrun.distributions.wrappers import Relabelled
 Finder: TypeAlias = Callable[[Expr], Distribution | None]
 
 
-def is_known(d: Distribution) -> bool:
-    return not any(expr.sources for expr in d.expressions())
-
-
 def _always(test: Expr) -> bool:
     return isinstance(test, Constant) and bool(np.all(test.values == 1))
 

@@ -13,7 +13,7 @@ from bayesrun.algebra.build import ONE, elements, log, where
 from bayesrun.algebra.graph import Array, Expr
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.terms import add_up, release, simplify
-from bayesrun.backends.conjugate.elementwise import absorb_elementwise
+from bayesrun.backends.conjugate.elementwise.absorb import absorb_elementwise
 from bayesrun.backends.conjugate.factors import Factor, Setting
 from bayesrun.backends.integration.formulas.closed import ClosedForms
 from bayesrun.distributions.categorical import Categorical
@@ -32,13 +32,13 @@ _LEAST_LEFT = 1e-4
 
 def left_out(law: Law, closed: ClosedForms) -> Floats:
     """In logs. Raises Declined unless one argument is unknown, or a Normal's mean and its variance."""
-    d, offset = law.distribution, 0.0
+    d, spoilt = law.distribution, np.zeros(law.plate.size)
     if isinstance(d, Categorical) and "p" in d.arguments:
         law = Law(law.name, law.plate, Array(ONE), Bernoulli(p=at(d.array("p"), law.value.expr - 1)))
     elif isinstance(d, Normal | LogNormal) and (centre := closed.given_scale(d.standard[0])):
-        law, offset = mean_removed(law, centre[0], centre[1] * centre[2])
+        law, spoilt = mean_removed(law, centre[0], centre[1] * centre[2])
     unknown = {expr for expr in law.distribution.expressions() if expr.sources}
-    return offset + (_reversed_update(law, closed, *unknown) if len(unknown) == 1 else known_densities(law))
+    return spoilt + (_reversed_update(law, closed, *unknown) if len(unknown) == 1 else known_densities(law))
 
 
 def known_densities(law: Law) -> Floats:

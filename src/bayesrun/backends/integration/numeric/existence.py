@@ -41,39 +41,37 @@ def divergence(model: Ground, order: int) -> float | None:
     # The evidence may leave a vague prior's quantiles far behind, and any values in the support will do.
     weighed = model.weighed()
     laws = {v: tame(law) if v in weighed and not law.discrete else law for v, law in model.laws.items()}
-    signs: set[float] = set()
     with np.errstate(all="ignore"):
-        held = _placed(laws, scores, {})
-        for variable, law in model.laws.items():
-            if _harmless(model, variable):
-                continue
-            own = Array(value_of(variable))
-            size = simplify(order * log_size(model.target) + law.log_density(own))
-            others = [np.abs(x[:, 0]) for v, x in held.items() if v is not variable and not laws[v].discrete]
-            usable = np.all(
-                [np.ones(len(held[variable]), bool), *(np.abs(np.log(x)) < math.log(_TAME) for x in others)], 0
-            )
-            approaches = list(_approaches(model, variable, held))
-            if not approaches:
-                continue
-            x, distances, blur = map(np.concatenate, zip(*approaches, strict=True))
-            rows = np.arange(len(x)) % len(held[variable])
-            spread = {v: each[rows].repeat(x.shape[1]) for v, each in scores.items()}
-            values = _placed(laws, spread, {variable: x.reshape(-1, 1)})
-            target, possible = (
-                compute(expr, values, x.size).reshape(x.shape)
-                for expr in (model.target, model.condition & ~law.outside(own))
-            )
-            suspect = usable[rows] & (possible == 1).all(1)
-            if order or variable not in weighed:  # Under a proper posterior, only a growing target can diverge.
-                suspect &= ~(np.abs(target[:, -1]) < 2 * np.abs(target[:, 0]))
-            if suspect.any():
-                values, count = pick(values, suspect.repeat(x.shape[1])), x[suspect].size
-                parts = [compute(expr, values, count).reshape(-1, x.shape[1]) for expr in (size, model.log_weight)]
-                rising = _rising([*parts, np.log(distances[suspect])], blur[suspect], model.log_weight is not ZERO)
-                signs.update(np.sign(target[suspect, 0][rising]).tolist())
-    signs &= {-1.0, 1.0}
+        suspects = (variable for variable in model.laws if not _harmless(model, variable))
+        signs = {sign for variable in suspects for sign in _signs(model, order, variable, laws, scores)} & {-1.0, 1.0}
     return None if not signs else math.nan if len(signs) > 1 else math.inf * signs.pop()
+
+
+def _signs(
+    model: Ground, order: int, variable: Variable, laws: dict[Variable, Distribution], scores: dict[Variable, Floats]
+) -> list[float]:
+    """Of the target, wherever the integral over one variable diverges with the others held at their scores."""
+    held, law, own = _placed(laws, scores, {}), model.laws[variable], Array(value_of(variable))
+    if not (approaches := list(_approaches(model, variable, held))):
+        return []
+    x, distances, blur = map(np.concatenate, zip(*approaches, strict=True))
+    rows = np.arange(len(x)) % len(held[variable])
+    values = _placed(laws, pick(scores, rows.repeat(x.shape[1])), {variable: x.reshape(-1, 1)})
+    target, possible = (
+        compute(expr, values, x.size).reshape(x.shape) for expr in (model.target, model.condition & ~law.outside(own))
+    )
+    suspect = (possible == 1).all(1)
+    for other in (other for other in held if other is not variable and not laws[other].discrete):
+        suspect &= np.abs(np.log(np.abs(held[other][rows, 0]))) < math.log(_TAME)
+    if order or variable not in model.weighed():  # Under a proper posterior, only a growing target can diverge.
+        suspect &= ~(np.abs(target[:, -1]) < 2 * np.abs(target[:, 0]))
+    if not suspect.any():
+        return []
+    values = pick(values, suspect.repeat(x.shape[1]))
+    size = simplify(order * log_size(model.target) + law.log_density(own))
+    parts = [compute(expr, values, x[suspect].size).reshape(-1, x.shape[1]) for expr in (size, model.log_weight)]
+    rising = _rising([*parts, np.log(distances[suspect])], blur[suspect], model.log_weight is not ZERO)
+    return list(np.sign(target[suspect, 0][rising]))
 
 
 def _harmless(model: Ground, variable: Variable) -> bool:

@@ -17,7 +17,6 @@ from bayesrun.backends.integration.scalars.ground import (
     Ground,
     at_scores,
     compute,
-    parents,
     pick,
     put,
     quantile,
@@ -82,14 +81,14 @@ class Zeros:
             grid = self._grid(values, count)
             grid = _refined(grid, found) if known is None else _refined(_refined(grid, found), known)
             for slope, expr in self.searched:
-                if parents(self._law) or slope.sources - {self._variable}:
+                if self._law.sources or slope.sources - {self._variable}:
                     grid = _refined(grid, self._search(slope, values, grid))
                 zeros = self._search(expr, values, grid)
                 grid, found = _refined(grid, zeros), np.concatenate([found, zeros], 1)
         return found
 
     def _grid(self, values: Values, count: int) -> Floats:
-        if parents(self._law):
+        if self._law.sources:
             rows = np.arange(count).repeat(len(_SCAN))
             return at_scores(self._law, pick(values, rows), np.tile(_SCAN, count)).reshape(count, -1)
         if self._shared is None:
@@ -187,7 +186,7 @@ class Level:
 
     def place(self, values: Values, pieces: Pieces, scores: Floats) -> Floats:
         """In each piece, the quantile of that piece which matches a Normal score."""
-        values = pick({variable: values[variable] for variable in values if variable in parents(self.law)}, pieces.rows)
+        values = pick({variable: values[variable] for variable in values if variable in self.law.sources}, pieces.rows)
         if np.all((pieces.below == -np.inf) & (pieces.above == -np.inf)):
             return at_scores(self.law, values, scores)
         left, right = tails_at(scores)
@@ -231,7 +230,7 @@ def arrange(model: Ground, integrand: Expr, jumps: Sequence[Expr] = ()) -> list[
         level = Level(variable, law, own, [guide for guide in guides if variable in guide.sources and guide not in own])
         level.flat = variable not in smooth and not level.few and not (law.discrete and level.cuts.searched)
         levels.append(level)
-        smooth |= parents(law).union(*map(varying, own))
+        smooth |= law.sources.union(*map(varying, own))
         points = [point for point in points if point not in own] + turning_points(POLES, *level.cuts.formulas)
         marks = list(dict.fromkeys(_landmarks(law)))
         moved = (put({variable: mark})(guide) for guide in guides for mark in marks)
@@ -261,7 +260,7 @@ def _order(model: Ground, jumps: Sequence[Expr]) -> list[Variable]:
     """
     left, order = dict(model.laws), []
     while left:
-        needed = frozenset().union(*map(parents, left.values()))
+        needed = frozenset().union(*(d.sources for d in left.values()))
         leaves = [variable for variable in left if variable not in needed][::-1]
         if len(leaves) > 1:
             leaves.sort(key=lambda v: (left[v].discrete, *_entanglement(v, jumps), isinstance(left[v], Normal)))

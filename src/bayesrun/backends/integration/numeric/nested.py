@@ -19,12 +19,12 @@ from bayesrun.algebra.graph import Expr, Positions, Variable, shape_of, walk
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.integration.elements import runs
 from bayesrun.backends.integration.numeric.levels import Level, Zeros, arrange
-from bayesrun.backends.integration.numeric.panels import ERROR, FIRST_POINTS, LOST, SIZE, VALUE, adapt
 from bayesrun.backends.integration.scalars.ground import Ground, compute, pick, value_of
 from bayesrun.backends.integration.scalars.solving import derivative
 from bayesrun.errors import Declined
 from bayesrun.limits import current_budget
 from bayesrun.model.ranges import range_of
+from bayesrun.posteriors.panels import CERTIFIED, ERROR, FIRST_POINTS, LOST, SIZE, VALUE, adapt
 
 # Integrands may read this, to be integrated for many of its values at once.
 AT = Variable("at", 1)
@@ -35,8 +35,10 @@ ODD = Variable("odd", 1)
 
 # Work is counted in operations on single numbers, of which a second has a hundred million or two.
 _POINT, _FAR_POINT, _CALL = 300, 1000, 100_000
-_CERTIFIED, _NEGLIGIBLE = 5e-7, 1e-11
+_NEGLIGIBLE = 1e-11
 _POINTS_AT_ONCE = 4096
+# A sketch may be wrong by this share of a point's own height, or else by that share of the tallest point's.
+_SLIGHT, _UNSEEN = 1e-7, 1e-11
 # Stands in for a costly weight: its log at some points, and its relative error there.
 Sketch: TypeAlias = Callable[[Values], tuple[Floats, Floats]]
 
@@ -92,7 +94,6 @@ class Integral:
         self, placed: Placed, integrand: Expr = ONE, jumps: Sequence[Expr] = (), density: bool = False
     ) -> None:
         self._model, self._mass, self._allowance, self._sketch = placed
-        self._unsketched = lambda: Integral(placed._replace(sketch=None), integrand, jumps, density)
         model, self._integrand = self._model, integrand
         gap = model.target - value_of(AT)
         self.levels = arrange(model, integrand, [gap] if density else jumps)
@@ -104,6 +105,7 @@ class Integral:
             self._roots = Zeros([gap], self._solved.variable, self._solved.law)
             self.slope = derivative(model.target, self._solved.variable)
         self._leaf_cost = cost_of(integrand, model.condition, ONE if self._sketch else model.log_weight)
+        self._weight_cost = cost_of(model.log_weight)
         self._test = model.condition & (~equal(integrand, 0) if range_of(integrand).whole else ONE)
         self._test_depth = self._depth_of(self._test) if self._test.sources else -1
 
@@ -125,21 +127,16 @@ class Integral:
     def __call__(self, at: Floats | None = None, floor: float = 0.0) -> Floats:
         """For each value of AT. Errors are relative to the result, or to `floor` if that is larger."""
         at = np.zeros(1) if at is None else at
-        self._peaks = np.full((len(self.levels), len(at)), floor)
+        self._peaks = np.full((len(self.levels) + 1, len(at)), floor)
         self._allowance.require(self.least_work * (len(at) if self._solved else 1))
         with np.errstate(all="ignore"):
             sums = self._level(0, self._start(at))
-        sizes, finite = sums[:, SIZE], sums[:, LOST] <= _NEGLIGIBLE
-        found = np.where(np.abs(sums[:, VALUE]) < 1e-14 * sizes, 0, sums[:, VALUE])
-        failed = ~(finite & (sums[:, ERROR] <= _CERTIFIED * (sizes + floor) + 1e-290) & np.isfinite(sizes))
-        if not failed.any():
-            return found
-        if not self._sketch:
-            raise Declined(
-                "quadrature does not settle" if finite.all() else "the quantity is not a finite number everywhere"
-            )
-        found[failed] = self._unsketched()(at[failed], floor)
-        return found
+        if not np.all(sums[:, LOST] <= _NEGLIGIBLE):
+            raise Declined("the quantity is not a finite number everywhere")
+        sizes = sums[:, SIZE]
+        if not np.all((sums[:, ERROR] <= CERTIFIED * (sizes + floor) + 1e-290) & np.isfinite(sizes)):
+            raise Declined("quadrature does not settle")
+        return np.where(np.abs(sums[:, VALUE]) < 1e-14 * sizes, 0, sums[:, VALUE])
 
     def survey(self, scores: Floats) -> tuple[Values, Floats]:
         """Points that cover the model, and their rough weights. Those of counts are exact."""
@@ -156,7 +153,7 @@ class Integral:
                 x = level.place(values, pieces, tiled)
                 values = _inward(values, pieces.rows, level, x, pieces.mass - tiled**2 / 2)
                 values = {**values, ODD: values[ODD] + np.arange(len(x))[:, None] % len(scores) % 2}
-            log_weights, _ = self._log_weights(values)
+            log_weights = values[_WEIGHT][:, 0] + (self._sketch(values)[0] if self._sketch else self._evidence(values))
         kept = np.isfinite(log_weights) & (compute(self._model.condition, values, len(log_weights)) == 1)
         weights = np.exp(log_weights[kept] - log_weights[kept].max(initial=-np.inf))
         return pick(values, kept), weights / weights.sum()
@@ -198,18 +195,30 @@ class Integral:
             rows, sums = self._by_panels(depth, values)
         return np.stack([np.bincount(rows, column, count) for column in sums.T], 1).astype(np.float64)
 
-    def _log_weights(self, values: Values) -> tuple[Floats, Floats | float]:
-        """With the relative errors of the weights."""
+    def _evidence(self, values: Values) -> Floats:
+        return compute(self._model.log_weight, values, _count(values))
+
+    def _weights(self, values: Values, sizes: Floats) -> tuple[Floats, Floats | float]:
+        """With their relative errors. Where those of a sketch would matter, largest first, the weight is computed."""
         if self._sketch is None:
-            return values[_WEIGHT][:, 0] + compute(self._model.log_weight, values, _count(values)), 0.0
-        heights, errors = self._sketch(values)
-        return values[_WEIGHT][:, 0] + heights, errors
+            return np.exp(values[_WEIGHT][:, 0] + self._evidence(values)), 0.0
+        logs, errors = self._sketch(values)
+        asked, tallest, batch = values[_ASKED][:, 0].astype(np.intp), self._peaks[-1], 64
+        while True:
+            weights = np.exp(values[_WEIGHT][:, 0] + logs)
+            heights = np.nan_to_num(weights * sizes)
+            np.maximum.at(tallest, asked, heights * (errors < 0.1))
+            doubts = np.where(errors > _SLIGHT, heights * errors / tallest[asked], 0)
+            if not len(rows := np.flatnonzero(doubts > _UNSEEN)):
+                return weights, errors
+            rows, batch = rows[np.argsort(-heights[rows])[:batch]], 2 * batch
+            self._allowance.spend(len(rows) * self._weight_cost)
+            logs[rows], errors[rows] = self._evidence(pick(values, rows)), 0
 
     def _leaves(self, values: Values) -> Floats:
         self._allowance.spend(_count(values) * self._leaf_cost)
-        log_weights, errors = self._log_weights(values)
-        weights = np.exp(log_weights)
-        heights = compute(self._model.condition * self._integrand, values, len(weights))
+        heights = compute(self._model.condition * self._integrand, values, _count(values))
+        weights, errors = self._weights(values, np.abs(heights))
         heights = np.where(weights == 0, 0, weights * heights)
         sums, finite = np.zeros((len(weights), 4)), np.isfinite(heights)
         sums[:, VALUE] = np.where(finite, heights, 0)

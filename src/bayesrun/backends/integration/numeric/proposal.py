@@ -12,18 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesrun.algebra.build import (
-    ONE,
-    ZERO,
-    exp,
-    flat_position,
-    inv_logit,
-    log,
-    lookup,
-    number,
-    softplus,
-    where,
-)
+from bayesrun.algebra.build import ONE, ZERO, exp, flat_position, inv_logit, log, lookup, number, softplus, where
 from bayesrun.algebra.evaluate import Values
 from bayesrun.algebra.graph import Apply, Array, Call, Constant, Expr, Positions, Source, Take, Variable, walk
 from bayesrun.algebra.operations import Floats
@@ -32,7 +21,7 @@ from bayesrun.backends.integration.numeric.existence import divergence, tame
 from bayesrun.backends.integration.numeric.nested import Sketch, cost_of
 from bayesrun.backends.integration.numeric.peaks import MOST_STARTS, Peaks, find_peaks
 from bayesrun.backends.integration.numeric.surface import Surface
-from bayesrun.backends.integration.scalars.ground import Ground, at_scores, compute, parents, pick, put, value_of
+from bayesrun.backends.integration.scalars.ground import Ground, at_scores, compute, pick, put, value_of
 from bayesrun.backends.integration.scalars.solving import KINKS, solve
 from bayesrun.backends.integration.scalars.stretched import Stretched
 from bayesrun.distributions.base import NEVER, Distribution, Support
@@ -156,7 +145,7 @@ def _sketched(proposal: Proposal, most_points: float) -> Proposal:
 def _reach(law: Distribution, negligible: float) -> Range:
     """The values of a count, up to where its prior is negligible if it has no end."""
     whole = range_of_support(law)
-    if whole.high < math.inf or parents(law):
+    if whole.high < math.inf or law.sources:
         return whole
     return whole._replace(high=law.quantile(negligible, upper=True).item())
 
@@ -259,7 +248,7 @@ def _grid(laws: dict[Variable, Distribution], states: Values, cases: int, spikes
     for k, (variable, law) in enumerate(laws.items()):
         own, guide = scores[places[k]], law if law.proper else tame(law)
         low, high = (compute(bound, values, len(own)) for bound in law.support[1:])
-        x = at_scores(guide, values, own) if parents(guide) else at_scores(guide, {}, scores)[places[k]]
+        x = at_scores(guide, values, own) if guide.sources else at_scores(guide, {}, scores)[places[k]]
         if len(marks := spikes.get(variable, np.empty(0))):
             x = np.where(places[k] < len(scores) - extra, x, marks[places[k] % len(marks)])
         left, right = np.log(x - low), np.log(high - x)

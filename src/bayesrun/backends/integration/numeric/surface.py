@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrun.algebra.operations import Floats
-from bayesrun.backends.integration.numeric.panels import COEFFICIENTS, NODES
 from bayesrun.errors import Declined
+from bayesrun.posteriors.panels import COEFFICIENTS, NODES
 
 _LATTICE = np.array([-250.0, -140, -80, -45, -28, -20, -14, -10, -6, -3, 0, 3, 6, 10, 14, 20, 28, 45, 80, 140, 250])
 _TILES = np.array([-250.0, -80, -28, -10, 10, 28, 80, 250])
@@ -83,8 +83,11 @@ class Surface:
 
     def __call__(self, x: Floats, y: Floats) -> tuple[Floats, Floats]:
         """The log density at some points, and the relative error of the density."""
-        heights, errors = np.full(len(x), -np.inf), np.zeros(len(x))
-        for patch in self._patches:
-            inside = np.flatnonzero((x >= patch.xs[0]) & (x <= patch.xs[-1]) & (y >= patch.ys[0]) & (y <= patch.ys[-1]))
-            heights[inside], errors[inside] = patch.at(x[inside], y[inside]), patch.error
-        return heights, errors
+        beyond = np.maximum(np.abs(x), np.abs(y)) > _LATTICE[-1]
+        x, y = (np.clip(z, _LATTICE[0], _LATTICE[-1]) for z in (x, y))
+        heights, errors, left = np.full(len(x), np.nan), np.zeros(len(x)), np.arange(len(x))
+        for patch in reversed(self._patches):
+            inside = (x >= patch.xs[0]) & (x <= patch.xs[-1]) & (y >= patch.ys[0]) & (y <= patch.ys[-1])
+            heights[left[inside]], errors[left[inside]] = patch.at(x[inside], y[inside]), patch.error
+            x, y, left = x[~inside], y[~inside], left[~inside]
+        return heights, np.where(beyond, 1, errors)

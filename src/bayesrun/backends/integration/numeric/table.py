@@ -8,9 +8,9 @@ import numpy as np
 
 from bayesrun.algebra.graph import Positions
 from bayesrun.algebra.operations import Floats
-from bayesrun.backends.integration.numeric.panels import COEFFICIENTS, NODES, WEIGHTS, roughness
 from bayesrun.distributions.roots import first_crossing
 from bayesrun.errors import Declined
+from bayesrun.posteriors.panels import COEFFICIENTS, NODES, WEIGHTS, roughness
 
 _MOST_PANELS, _MOST_ROUNDS = 120, 18
 # The error allowed in a panel's probability, relative to the probability beyond it.

@@ -13,7 +13,7 @@ from bayesrun.algebra.evaluate import Evaluator, Values, evaluate
 from bayesrun.algebra.graph import Apply, Array, Expr, Reduce, Select, Source, Take, Variable, walk
 from bayesrun.algebra.operations import SCALAR, Floats
 from bayesrun.algebra.rewrite import Replacement
-from bayesrun.backends.integration.formulas.conversions import is_known, transformed
+from bayesrun.backends.integration.formulas.conversions import transformed
 from bayesrun.backends.integration.scalars.stretched import Stretched
 from bayesrun.distributions.base import Distribution
 from bayesrun.distributions.continuous import Normal
@@ -28,10 +28,6 @@ _FEW_SCORES, _FEW_POINTS = 1000, 256
 
 def value_of(variable: Variable) -> Expr:
     return take(variable, 0)
-
-
-def parents(d: Distribution) -> frozenset[Source]:
-    return frozenset[Source]().union(*(expr.sources for expr in d.expressions()))
 
 
 def put(values: dict[Variable, Expr]) -> Replacement:
@@ -56,7 +52,7 @@ def pick(values: Values, rows: np.ndarray | slice) -> dict[Variable, Floats]:
 def quantile(d: Distribution, values: Values, log_below: Floats, log_above: Floats) -> Floats:
     """The points with these probabilities on their two sides, each found from the smaller."""
     result, upper, log_p = np.empty(len(log_below)), log_above < log_below, np.minimum(log_below, log_above)
-    values = {variable: column for variable, column in values.items() if variable in parents(d)}
+    values = {variable: column for variable, column in values.items() if variable in d.sources}
     if isinstance(d, Choice):
         index, result[:] = compute(d.index, values, len(result)), np.nan
         for position, option in enumerate(d.options):
@@ -143,7 +139,7 @@ class Ground(NamedTuple):
         def visit(among: Set[Source]) -> None:
             for variable, d in self.laws.items():
                 if variable in among and variable not in found:
-                    visit(parents(d))
+                    visit(d.sources)
                     found[variable] = None
 
         visit(wanted)
@@ -170,7 +166,7 @@ class Ground(NamedTuple):
         """The closed form of a function of one variable, leaving any weight aside."""
         if isinstance(x, Take):
             d = self.laws.get(x.source)  # type: ignore[call-overload]
-            return d if d is not None and is_known(d) else None
+            return d if d is not None and not d.sources else None
         positive = {variable for variable, d in self.laws.items() if range_of_support(d).low >= 0}
         if len(x.sources) != 1:
             return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial, reduce
+from operator import and_, or_
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from bayesrun.algebra.affine import affine
 from bayesrun.algebra.arrays import stack
 from bayesrun.algebra.build import ONE, ZERO, apply, lift, lookup, select, sqrt, take, total
 from bayesrun.algebra.graph import Apply, Array, Constant, Expr, Reduce, Source, Take, Variable
+from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import Replacement, rebuild, substitute, transform
 from bayesrun.algebra.terms import add_up
 from bayesrun.backends.integration.elements import on_rows
@@ -20,7 +22,7 @@ from bayesrun.backends.integration.formulas.conversions import compounded, stude
 from bayesrun.backends.integration.formulas.linear import Linear
 from bayesrun.backends.integration.formulas.vectors import component
 from bayesrun.backends.integration.scalars.blocks import Names, Noise, normal_noise, share_of, shares
-from bayesrun.backends.integration.scalars.ground import Ground, affine_nodes, parents, put, value_of
+from bayesrun.backends.integration.scalars.ground import Ground, affine_nodes, put, value_of
 from bayesrun.backends.integration.scalars.solving import COMPARISONS
 from bayesrun.distributions.base import Distribution
 from bayesrun.distributions.categorical import Categorical, Dirichlet
@@ -54,13 +56,11 @@ def _plainer(node: Expr, children: list[Expr]) -> Expr:
 def _comparison(operation: str, left: Expr, right: Expr) -> Expr:
     if operation == "eq" and (left in _rivals(right) or right in _rivals(left)):
         best, rivals = (left, right) if left in _rivals(right) else (right, left)
-        return reduce(
-            Expr.__and__, (_comparison("le", rival, best) for rival in _rivals(rivals) if rival is not best), ONE
-        )
+        return reduce(and_, (_comparison("le", rival, best) for rival in _rivals(rivals) if rival is not best), ONE)
     if operation != "eq" and len(_rivals(left)) > 1:
-        return reduce(Expr.__and__, (_comparison(operation, rival, right) for rival in _rivals(left)))
+        return reduce(and_, (_comparison(operation, rival, right) for rival in _rivals(left)))
     if operation != "eq" and len(_rivals(right)) > 1:
-        return reduce(Expr.__or__, (_comparison(operation, left, rival) for rival in _rivals(right)))
+        return reduce(or_, (_comparison(operation, left, rival) for rival in _rivals(right)))
     return apply(operation, left - right, 0) if left.sources and right.sources else apply(operation, left, right)
 
 
@@ -83,12 +83,7 @@ class _Grounder:
         self._defined: dict[Expr, Expr] = {}
         self._done: dict[Expr, Expr] = {}
         self._blocks = [
-            {
-                variable
-                for law in self._elements.laws
-                if isinstance(law.distribution, kind)
-                for variable in law.variables
-            }
+            {v for law in self._elements.laws if isinstance(law.distribution, kind) for v in law.variables}
             for kind in (Normal | MultivariateNormal, Dirichlet)
         ]
         self._read = Replacement({source: partial(self._reader, source) for source in self._elements.ids})
@@ -99,36 +94,41 @@ class _Grounder:
             self._rewrite(transform(expr, lambda node: None if node.sources else node, _plainer))
             for expr in (question.condition, question.target, question.partner)
         )
-        noises: list[Noise] = []
-        count = 0
-        while count < len(self._normals):  # a scale may depend on further Normals
-            count = len(self._normals)
-            mean, noises = normal_noise(self._linear, self._names, stack([Array(x) for x in self._normals]))
-            noises = [noise._replace(scale=self._rewrite(noise.scale)) for noise in noises]
-        for noise in noises:
-            if noise.matrix:
-                self._claim(*noise.matrix[:2])
-                self._laws[self._names[noise.matrix[:2]]] = noise.matrix[2]
+        mean, noises = self._noises()
         values: dict[Variable, Expr] = {}
         for (law, row), nodes in self._shares.items():
             found, laws = shares(self._linear, self._names, law, row, nodes)
             values |= {self._names[node]: value for node, value in zip(nodes, found, strict=True)}
             self._laws |= laws
         result = Ground(self._laws, target, log_weight, condition, partner)
-        parts: list[list[Expr]] = [[lift(float(centre))] for centre in mean] if count else []
-        for noise in noises:
-            others = (*result.roots, *(other.scale for other in noises if other is not noise))
-            alone = all(noise.scale.sources.isdisjoint(other.sources) for other in others)
-            columns = list(_columns(noise.cov))
-            variables = [self._names["noise", self._normals[pivot], noise.scale] for pivot, _ in columns]
-            draws = self._draws(variables, noise.scale, result.closed(noise.scale) if alone else None)
-            for draw, (_, column) in zip(draws, columns, strict=True):
-                for part, weight in zip(parts, column.tolist(), strict=True):
-                    part.append(weight * draw)
-        values |= {self._names[node]: add_up(part) for node, part in zip(self._normals, parts, strict=True)}
+        values |= self._normal_values(mean, noises, result)
         for _ in noises:  # a scale may read a placeholder
             values = {variable: put(values)(value) for variable, value in values.items()}
         return result.map(put(values))
+
+    def _noises(self) -> tuple[Floats, list[Noise]]:
+        """The means of the Normals that wait, and their noise."""
+        mean, noises = np.empty(0), list[Noise]()
+        while len(mean) < len(self._normals):  # a scale may depend on further Normals
+            mean, noises = normal_noise(self._linear, self._names, stack([Array(x) for x in self._normals]))
+            noises = [noise._replace(scale=self._rewrite(noise.scale)) for noise in noises]
+        for law, row, mixing in (noise.matrix for noise in noises if noise.matrix):
+            self._claim(law, row)
+            self._laws[self._names[law, row]] = mixing
+        return mean, noises
+
+    def _normal_values(self, mean: Floats, noises: Sequence[Noise], model: Ground) -> dict[Variable, Expr]:
+        """Each Normal that waits, as a sum of independent numbers."""
+        sums = list(map(lift, mean.tolist()))
+        for noise in noises:
+            others = (*model.roots, *(other.scale for other in noises if other is not noise))
+            alone = all(noise.scale.sources.isdisjoint(other.sources) for other in others)
+            columns = list(_columns(noise.cov))
+            variables = [self._names["noise", self._normals[pivot], noise.scale] for pivot, _ in columns]
+            draws = self._draws(variables, noise.scale, model.closed(noise.scale) if alone else None)
+            for draw, (_, column) in zip(draws, columns, strict=True):
+                sums = [so_far + weight * draw for so_far, weight in zip(sums, column.tolist(), strict=True)]
+        return {self._names[node]: value for node, value in zip(self._normals, sums, strict=True)}
 
     def _draws(self, variables: Sequence[Variable], scale: Expr, law: Distribution | None) -> Iterator[Expr]:
         """Normals of variance `scale`. With `law` integrated out they are Student t, each given the earlier ones."""
@@ -278,9 +278,9 @@ def _merge_normals(model: Ground) -> Ground:
 def _compound(model: Ground) -> Ground:
     """Integrate out each parent that has one child and no other use, where that leaves a named distribution."""
     for variable in list(model.laws):
-        if (d := model.laws.get(variable)) and parents(d):
+        if (d := model.laws.get(variable)) and d.sources:
             others = model._replace(laws={other: law for other, law in model.laws.items() if other is not variable})
-            alone = all(parents(d).isdisjoint(root.sources) for root in others.roots)
+            alone = all(d.sources.isdisjoint(root.sources) for root in others.roots)
             if alone and (simpler := compounded(d, model.closed)):
                 model = model._replace(laws=model.laws | {variable: simpler}).pruned()
     return model

@@ -4,24 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Set
+from functools import reduce
 
 from bayesrun.algebra.affine import affine
-from bayesrun.algebra.build import (
-    ONE,
-    ZERO,
-    apply,
-    exp,
-    expm1,
-    inv_logit,
-    log,
-    log1p,
-    number,
-    select,
-    total,
-    where,
-)
+from bayesrun.algebra.build import ONE, ZERO, apply, exp, expm1, log, log1p, number, select, total, where
+from bayesrun.algebra.derivatives import slope_factors
 from bayesrun.algebra.graph import Apply, Constant, Expr, Reduce, Select, Source, Take, walk
-from bayesrun.algebra.operations import TESTS
+from bayesrun.algebra.operations import REDUCTIONS, TESTS
 from bayesrun.algebra.rewrite import transform
 from bayesrun.algebra.terms import add_up
 from bayesrun.model.ranges import range_of
@@ -30,34 +19,6 @@ COMPARISONS = frozenset({"lt", "le", "eq"})
 KINKS, POLES = frozenset({"abs", "min", "max"}), frozenset({"div", "pow", "log", "sqrt"})
 UNKNOWN = Constant(math.nan)
 
-# The partial derivatives of each operation, from its value and its operands.
-_PARTIALS: dict[str, Callable[..., tuple[Expr | float, ...]]] = {
-    "add": lambda y, a, b: (1, 1),
-    "sub": lambda y, a, b: (1, -1),
-    "mul": lambda y, a, b: (b, a),
-    "weigh": lambda y, a, b: (b, a),
-    "div": lambda y, a, b: (1 / b, -y / b),
-    "pow": lambda y, a, b: (b * a ** (b - 1), y * log(a)),
-    "min": lambda y, a, b: (a <= b, b < a),
-    "max": lambda y, a, b: (b <= a, a < b),
-    "logaddexp": lambda y, a, b: (exp(a - y), exp(b - y)),
-    "neg": lambda y, a: (-1,),
-    "exp": lambda y, a: (y,),
-    "expm1": lambda y, a: (exp(a),),
-    "log": lambda y, a: (1 / a,),
-    "log1p": lambda y, a: (1 / (1 + a),),
-    "sqrt": lambda y, a: (0.5 / y,),
-    "abs": lambda y, a: (where(a < 0, -1, 1),),
-    "sin": lambda y, a: (apply("cos", a),),
-    "cos": lambda y, a: (-apply("sin", a),),
-    "tanh": lambda y, a: (4 * inv_logit(2 * a) * inv_logit(-2 * a),),
-    "inv_logit": lambda y, a: (y * inv_logit(-a),),
-    "softplus": lambda y, a: (inv_logit(a),),
-    "lgamma": lambda y, a: (apply("digamma", a),),
-    "Phi": lambda y, a: (exp(-a * a / 2) / math.sqrt(2 * math.pi),),
-    "log_Phi": lambda y, a: (exp(-a * a / 2 - y) / math.sqrt(2 * math.pi),),
-    "probit": lambda y, a: (exp(y * y / 2) * math.sqrt(2 * math.pi),),
-}
 # The values of one operand that may give the value `y`, for the first operand and for the second.
 _INVERSES: dict[str, tuple[Callable[..., list[Expr]], ...]] = {
     "add": (lambda y, b: [y - b], lambda y, a: [y - a]),
@@ -105,10 +66,10 @@ def derivative(expr: Expr, variable: Source) -> Expr:
             return select(node.index, slopes[1:])
         if isinstance(node, Reduce) and node.operation == "sum":
             return total(slopes[0], node.axis)
-        if not (isinstance(node, Apply) and node.operation in _PARTIALS):
-            return ZERO if all(slope is ZERO for slope in slopes) else UNKNOWN
-        partials = _PARTIALS[node.operation](node, *node.children)
-        return add_up(slope * partial for slope, partial in zip(slopes, partials, strict=True) if slope is not ZERO)
+        moving = [(slot, slope) for slot, slope in enumerate(slopes) if slope is not ZERO]
+        if moving and getattr(node, "operation", "") in ("digamma", *REDUCTIONS):
+            return UNKNOWN
+        return add_up(reduce(Expr.__mul__, slope_factors(node, slot), slope) for slot, slope in moving)
 
     return transform(expr, settle, chain)
 
@@ -131,10 +92,7 @@ def solve(expr: Expr, variable: Source, value: Expr = ZERO) -> list[Expr] | None
             case Apply(operation="min" | "max", children=options) | Select(options=options):
                 return _all([solve(option, variable, value) for option in options])
             case _:
-                if (line := affine(expr, {variable})) is None:
-                    return None
-                slope = add_up(total(entry.coefficient, *entry.summed) for entry in line.entries)
-                return [(value - line.offset) / slope]
+                return None if (line := affine(expr, {variable})) is None else [(value - line.offset) / line.slope]
     return [value]
 
 

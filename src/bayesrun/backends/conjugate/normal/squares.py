@@ -17,8 +17,8 @@ from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.algebra.terms import Term, add_up, expand, factor, release
 from bayesrun.backends.conjugate.factors import Factor, Setting, by_name, names
+from bayesrun.backends.conjugate.normal.triangles import centred_triangle, sweep
 from bayesrun.backends.conjugate.rows import CHUNK, chunks, numbers, over, vanishes
-from bayesrun.backends.conjugate.triangles import centred_triangle, sweep
 from bayesrun.errors import Declined
 from bayesrun.model.laws import Potential
 from bayesrun.model.repeats import alike_rows

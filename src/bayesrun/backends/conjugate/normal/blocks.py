@@ -11,8 +11,8 @@ import numpy as np
 from bayesrun.algebra.build import number, select, take
 from bayesrun.algebra.graph import Axis, Expr, Positions
 from bayesrun.backends.conjugate.factors import Factor, Setting, names, priors_of
+from bayesrun.backends.conjugate.normal.squares import Square, gaussian_part
 from bayesrun.backends.conjugate.rows import over
-from bayesrun.backends.conjugate.squares import Square, gaussian_part
 from bayesrun.errors import BayesError, Declined
 from bayesrun.model.laws import Potential
 from bayesrun.model.variables import RandomVariable

@@ -19,11 +19,12 @@ from bayesrun.algebra.graph import Array, Axis, Expr, Positions, Take
 from bayesrun.algebra.operations import SCALAR, Floats
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.algebra.terms import factor
-from bayesrun.backends.conjugate import derivation
-from bayesrun.backends.conjugate.blocks import Readers
 from bayesrun.backends.conjugate.factors import Absorption, Factor, Setting, priors_of
+from bayesrun.backends.conjugate.normal.blocks import Readers
+from bayesrun.backends.conjugate.normal.triangles import sweep
 from bayesrun.backends.conjugate.rows import numbers, over
-from bayesrun.backends.conjugate.triangles import sweep
+from bayesrun.backends.conjugate.working import derivation
+from bayesrun.distributions.family import REAL_LINE
 from bayesrun.distributions.improper import Flat
 from bayesrun.distributions.multivariate import InverseWishart, MultivariateNormal, Wishart
 from bayesrun.errors import Declined
@@ -102,22 +103,13 @@ def absorb_wishart(block: Sequence[RandomVariable], factors: Sequence[Factor], s
 
 
 def _flat(source: Factor) -> bool:
-    distribution = source.law and source.law.distribution
-    return isinstance(distribution, Flat) and not distribution.arguments.keys() - _open_ends(distribution)
-
-
-def _open_ends(flat: Flat) -> set[str]:
-    return {name for name, end in flat.arguments.items() if np.isinf(numbers(end.expr, end.expr.axes)).all()}
+    return bool(source.law and isinstance(d := source.law.distribution, Flat) and d.support == REAL_LINE)
 
 
 def _rows(source: Factor, prior: Law, spelling: str, means: Sequence[RandomVariable]) -> _Rows:
     matrix, law = prior.variables[0], source.law
     refusal = Declined(f"{source.title} does not have a multiple of `{matrix}` as its `{spelling}`, and a simple mean")
-    if (
-        law is None
-        or not isinstance(law.distribution, MultivariateNormal)
-        or spelling not in law.distribution.arguments
-    ):
+    if not (law and isinstance(law.distribution, MultivariateNormal) and spelling in law.distribution.arguments):
         raise refusal
     plate, (i, j) = law.plate, map(Axis, law.value.shape * 2)
     spread = factor(at(law.distribution.array(spelling), i, j), {matrix})

@@ -15,7 +15,8 @@ from bayesrun.algebra.operations import Floats
 
 # What is summed: the integrand, its absolute value, its error, and the weight at which it was not a finite number.
 VALUE, SIZE, ERROR, LOST = range(4)
-TOLERANCE = 1e-8
+# The relative error that a panel aims at, and that a whole integral must have to count as exact.
+TOLERANCE, CERTIFIED = 1e-8, 5e-7
 
 _DEGREE = 20
 _ANGLES = np.linspace(np.pi, 0, _DEGREE + 1)

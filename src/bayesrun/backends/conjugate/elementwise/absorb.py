@@ -14,12 +14,11 @@ from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, Take
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.algebra.terms import add_up, release
-from bayesrun.backends.conjugate import derivation
+from bayesrun.backends.conjugate.elementwise.kernels import DIRICHLET, PARETO, Kernel, recognise
+from bayesrun.backends.conjugate.elementwise.statistics import Part, Reading, coefficients, narrow, read
 from bayesrun.backends.conjugate.factors import Absorption, Factor, Setting, priors_of
-from bayesrun.backends.conjugate.kernels import DIRICHLET, PARETO, Kernel, recognise
-from bayesrun.backends.conjugate.probes import probe
 from bayesrun.backends.conjugate.rows import gather, numbers, over
-from bayesrun.backends.conjugate.statistics import Part, Reading, coefficients, narrow, read
+from bayesrun.backends.conjugate.working import derivation
 from bayesrun.distributions.base import Distribution
 from bayesrun.distributions.continuous import Normal
 from bayesrun.distributions.family import Family
@@ -162,7 +161,7 @@ def _check(
         expr = arguments[hyperparameter.name]
         if expr.sources and all(prior.proper for prior in priors):
             continue
-        values = probe(expr, (elements.axis,), setting)[elements.defined]
+        values = setting.probe(expr, (elements.axis,))[elements.defined]
         outside |= not np.all((values > 0) & (values < math.inf))
         reached = (lower == hyperparameter.end) | (upper == hyperparameter.end)
         # With no rate the power of x decides, and it may be enough.
@@ -200,7 +199,7 @@ def _complete_square(
     precision = before[0] + data[0] + (over(undefined, axis) if undefined.any() else ZERO)
     mean = (before[1] + data[1]) / precision
     if not precision.sources or not all(prior.proper for prior in priors):
-        values = probe(precision, (axis,), setting)[elements.defined]
+        values = setting.probe(precision, (axis,))[elements.defined]
         if not np.all((values > 0) & (values < math.inf)):
             raise Declined(f"some of `{priors[0].defines[0]}` has no Normal posterior")
 

@@ -14,11 +14,10 @@ from bayesrun.algebra.graph import Array, Axis, Call, Constant, Expr, Take, walk
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.algebra.terms import Term, add_up, factor, release
-from bayesrun.backends.conjugate import derivation
-from bayesrun.backends.conjugate.blocks import Block
 from bayesrun.backends.conjugate.factors import Absorption, Factor, Setting, names
-from bayesrun.backends.conjugate.probes import probe
-from bayesrun.backends.conjugate.triangles import is_singular, triangle
+from bayesrun.backends.conjugate.normal.blocks import Block
+from bayesrun.backends.conjugate.normal.triangles import is_singular, triangle
+from bayesrun.backends.conjugate.working import derivation
 from bayesrun.distributions.multivariate import MultivariateNormal
 from bayesrun.errors import Declined
 from bayesrun.model.laws import Law, Potential
@@ -99,8 +98,8 @@ def _basis(block: Block, rows: list[_Rows], setting: Setting) -> tuple[Floats, d
     for part in rows:
         design = part.design(block, np.eye(block.size), column)
         with np.errstate(all="ignore"):
-            root = np.sqrt(probe(part.weight.coefficient * part.weight.monomial, (part.axis,), setting))
-        kinds.setdefault(part.weight.monomial, []).append(probe(design, (column, part.axis), setting) * root)
+            root = np.sqrt(setting.probe(part.weight.coefficient * part.weight.monomial, (part.axis,)))
+        kinds.setdefault(part.weight.monomial, []).append(setting.probe(design, (column, part.axis)) * root)
         fixed &= not design.sources
         factored |= any(isinstance(node, Take) and isinstance(node.source, Call) for node in walk(design))
     stacks = [np.hstack(parts) for parts in kinds.values()]

@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 from bayesrun.algebra.build import log, total
 from bayesrun.algebra.graph import Array, Axis, Positions
 from bayesrun.algebra.operations import Floats
-from bayesrun.backends.conjugate import derivation
-from bayesrun.backends.conjugate.blocks import Block
-from bayesrun.backends.conjugate.design import Design, components, design
 from bayesrun.backends.conjugate.factors import Absorption, Factor, Setting, names
+from bayesrun.backends.conjugate.normal.blocks import Block
+from bayesrun.backends.conjugate.normal.design import Design, components, design
+from bayesrun.backends.conjugate.normal.triangles import is_singular, sorted_triangle, sweep
 from bayesrun.backends.conjugate.rows import over
-from bayesrun.backends.conjugate.triangles import is_singular, sorted_triangle, sweep
+from bayesrun.backends.conjugate.working import derivation
 from bayesrun.distributions.continuous import Normal
 from bayesrun.distributions.multivariate import MultivariateNormal
 from bayesrun.errors import Declined

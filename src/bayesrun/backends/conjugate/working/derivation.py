@@ -11,16 +11,16 @@ from bayesrun.algebra.build import number
 from bayesrun.algebra.graph import Axis, Expr, Positions
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
+from bayesrun.backends.conjugate.elementwise.kernels import PARETO, Kernel, Statistic
 from bayesrun.backends.conjugate.factors import Factor, by_name, names
-from bayesrun.backends.conjugate.kernels import PARETO, Kernel, Statistic
-from bayesrun.backends.conjugate.notation import figures, law_text, text, tidy
 from bayesrun.backends.conjugate.rows import over
+from bayesrun.backends.conjugate.working.notation import figures, law_text, text, tidy
 from bayesrun.model.laws import Law
 from bayesrun.model.variables import RandomVariable
 
 if TYPE_CHECKING:
-    from bayesrun.backends.conjugate.blocks import Block
-    from bayesrun.backends.conjugate.design import Design
+    from bayesrun.backends.conjugate.normal.blocks import Block
+    from bayesrun.backends.conjugate.normal.design import Design
 
 # Lines, each with a heading.
 Working: TypeAlias = list[tuple[str, str]]

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrun.algebra.affine import affine
-from bayesrun.algebra.build import ZERO, absolute, equal, log, total, weigh, where
-from bayesrun.algebra.graph import Apply, Axis, Constant, Expr, Source, Take, ordered
+from bayesrun.algebra.build import ONE, ZERO, absolute, equal, log, total, weigh, where
+from bayesrun.algebra.graph import Apply, Axis, Expr, Source, Take, ordered
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.algebra.terms import Term, add_up, release
+from bayesrun.backends.conjugate.elementwise.kernels import Statistic
 from bayesrun.backends.conjugate.factors import Factor, Setting
-from bayesrun.backends.conjugate.kernels import Statistic
 from bayesrun.backends.conjugate.rows import gather, is_finite, known, numbers, vanishes
 from bayesrun.errors import Declined
 
@@ -37,7 +37,7 @@ class Part(NamedTuple):
 
     @property
     def plain(self) -> bool:
-        return self.line.offset is ZERO and self.line.slope is _UNIT
+        return self.line.offset is ZERO and self.line.slope is ONE
 
 
 class Reading(NamedTuple):
@@ -46,9 +46,6 @@ class Reading(NamedTuple):
     factor: Factor
     parts: list[Part]
     rest: Expr
-
-
-_UNIT = Constant(1.0)
 
 
 def read(factor: Factor, variable: Source, setting: Setting) -> Reading:
@@ -91,7 +88,7 @@ def _logarithms(coefficient: Expr, line: Line, axes: tuple[Axis, ...]) -> tuple[
     direct, opposite = equal(offset, 0) & ~flat, equal(offset + slope, 0) & ~flat
     if not vanishes(where(flat | direct | opposite, 0, coefficient)):
         return None
-    element = Line(ZERO, _UNIT, line.position)
+    element = Line(ZERO, ONE, line.position)
     cases: tuple[tuple[Statistic, Expr], ...] = (("log", direct), ("log1m", opposite))
     parts = [Part(name, where(rows, coefficient, 0), element, axes) for name, rows in cases if not vanishes(rows)]
     multiple = log(absolute(where(direct, slope, offset)))
@@ -108,7 +105,7 @@ def one_element(expr: Expr, variable: Source) -> Line | None:
     for entry in form.entries:
         if entry.position is not position and not vanishes(entry.position - position):
             return None
-    return Line(form.offset, add_up(total(entry.coefficient, *entry.summed) for entry in form.entries), position)
+    return Line(form.offset, form.slope, position)
 
 
 def coefficients(parts: Iterable[Part], element: Axis) -> dict[Statistic, Expr]:

@@ -12,10 +12,10 @@ from bayesrun.algebra.build import ONE, take
 from bayesrun.algebra.graph import Axis, Constant, Expr, Positions, Take
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.terms import Powers, Term, factor, release
-from bayesrun.backends.conjugate.blocks import Block
 from bayesrun.backends.conjugate.factors import Setting, by_name, names
+from bayesrun.backends.conjugate.normal.blocks import Block
+from bayesrun.backends.conjugate.normal.squares import Square, compress
 from bayesrun.backends.conjugate.rows import numbers, over
-from bayesrun.backends.conjugate.squares import Square, compress
 from bayesrun.errors import Declined
 
 
