@@ -34,8 +34,7 @@ from bayesrun.queries.statement import Query, names_used
 from bayesrun.syntax import nodes as ast
 from bayesrun.syntax.parser import parse_query
 
-# Queries that ask the planner about nothing but what they name, and those that take no argument.
-_OF_ONE, _OF_NONE = ("P", "posterior", "filter", "map", "E", "Var", "SD"), ("log_evidence", "mle", "mode")
+_OF_ONE = ("P", "posterior", "filter", "map", "E", "Var", "SD")  # These ask the planner only about what they name.
 _LEAST_ROOM = 256  # steps
 
 
@@ -115,8 +114,6 @@ class _Roomy:
             assert isinstance(call, ast.Call)
             needs, rest = self._growth.needs, (call.given, query.node.given, query.node.options)
             least = max(needs(call.arguments, whole=True), needs(rest))
-            if call.function in ("mle", "mode") and any(variable.role == "prior" for variable in self._widths):
-                least = math.inf
             grows = needs(call.arguments) > needs(call.arguments, whole=True)
             self._steps[query.shared] = (
                 least,
@@ -217,7 +214,7 @@ def _is_plain(node: ast.Query) -> bool:
     if not isinstance(call, ast.Call) or call.named or len(call.arguments) > 1:
         return False
     queries = sum(isinstance(use, ast.Call) and handler(use.function) is not None for use in uses(node))
-    return queries == 1 and call.function in (_OF_ONE if call.arguments else _OF_NONE)
+    return queries == 1 and call.function in (_OF_ONE if call.arguments else ["log_evidence"])
 
 
 @lru_cache(maxsize=2048)

@@ -149,40 +149,33 @@ class Planner:
         solver: tuple[Callable[[Problem, Settings, Any], Any], str],
         question: Callable[[Any, Sequence[Array]], T],
     ) -> T:
-        """As `ask`, but of something other than a posterior, made for a goal. It too must be like a `Rebindable`."""
+        """As `ask`, but of something other than a posterior, made for a goal. It too must have `with_observed`."""
         make, goal = solver
         key = self._plans.key(asked := Asked(situation, tuple(targets), settings._replace(method=goal)))
-        if found := self._by_plan(key, asked, question, lambda problem: make(problem, settings, goal)):
+        if found := self._by_plan(key, asked, question):
             return found[0]
         problem, fixed = self.problem(situation, targets, settings)
         answer = question(made := make(problem, settings, goal), fixed)
         self._keep(key, asked, Solved(made, problem, fixed))
         return answer
 
-    def _by_plan(
-        self,
-        key: object,
-        asked: Asked,
-        question: Callable[[Any, Sequence[Array]], T],
-        make: Callable[[Problem], Any] | None = None,
-    ) -> tuple[T] | None:
+    def _by_plan(self, key: object, asked: Asked, question: Callable[[Any, Sequence[Array]], T]) -> tuple[T] | None:
         with self._lock:
             if self._partial and key not in self._plans:
-                self._keep(key, asked, self._unasked(asked, make))
+                self._keep(key, asked, self._in_one_pass(asked))
             found = None if key is None else self._plans.answer(key, asked, question)
         if found is None and self._partial:
             raise Unplanned
         return found
 
-    def _unasked(self, asked: Asked, make: Callable[[Problem], Any] | None) -> Solved | None:
-        """What would answer for the model's own data, if that is quickly made."""
+    def _in_one_pass(self, asked: Asked) -> Solved | None:
+        """The posterior for the model's own data, if that is of a kind that is kept as a plan."""
         situation, targets, settings = asked
         with suppress(Declined, Impossible):
             parts = self._reduction(situation).problems(())
             problem, fixed = (parts[0], []) if targets is None else self.problem(situation, targets, settings)
             if targets is not None or len(parts) == 1:
-                made = make(problem) if make else self._routes_for(problem, settings).in_one_pass()
-                return Solved(made, problem, fixed)
+                return Solved(self._routes_for(problem, settings).in_one_pass(), problem, fixed)
         return None
 
     def _keep(self, key: object, asked: Asked, solved: Solved | None) -> None:
@@ -219,7 +212,7 @@ class Planner:
             plain = settings._replace(method=None)
             parts = [self._routes_for(p, settings if p.variables else plain).log_evidence(trace) for p in problems]
             if key is not None and problems and problems[0].variables:
-                self._keep(key, asked, self._unasked(asked, None))
+                self._keep(key, asked, self._in_one_pass(asked))
         methods = [part.method for part in parts]
         whole = combine(parts)
         error = None if whole.mcse is None else float((whole.mcse**2).sum() ** 0.5)
