@@ -35,6 +35,16 @@ def test_a_seen_group_keeps_its_effect_and_a_new_one_has_the_prior(keyword, colu
     assert predicted(text) == pytest.approx([Y[2:].sum() / 4, 0])
 
 
+def test_an_unseen_label_is_one_group_throughout_a_query_and_is_noted():
+    model = bayesrun.loads(
+        "data d; prior a[c in levels(d.g)] ~ Normal(0, sd = 3); likelihood d.y ~ Normal(a[d.g], sd = 1)", {"d": ROWS}
+    )
+    contrast = 'Var(predictive(d.y, d = {g: ["z", "B"]})[2] - predictive(d.y, d = {g: ["%s"]})[1])'
+    same, other = model.query(contrast % "B"), model.query(contrast % "C")
+    assert (same.value, other.value) == pytest.approx((2, 20))
+    assert "`B`" in same.notes[0]
+
+
 def test_a_group_with_a_table_keeps_its_state():
     text = """node High[c in levels(d.g)]: bool; table High[c in levels(d.g)] { 0.25 }
         likelihood d.y ~ Normal(4 * High[d.g], sd = 3)"""

@@ -38,6 +38,8 @@ class Shared:
         self.model, self.earlier = model, earlier
         self.laws: list[Law] = []
         self.drawn: dict[ast.Expression, Value] = {}
+        self.grown: dict[str, Value] = {}
+        self.notes: list[str] = []
 
 
 class QueryScope(Scope):

@@ -79,10 +79,11 @@ def _predicted(scope: QueryScope, node: ast.Call, each_row: bool) -> Value:
                     "a query cannot open a file", hint=f"declare it first: `data new = {named.value.span.text}`"
                 )
             replaced[named.name] = _replacement(scope, named)
-    prediction = Prediction(names, replaced, name)
+    prediction = Prediction(names, replaced, name, scope.shared.grown)
     value = prediction.predict(each_row)
     laws = prediction.laws()
     for fault in missing_arguments(scope.model, laws):
         raise fault
     scope.shared.laws += laws
+    scope.shared.notes += prediction.notes
     return value

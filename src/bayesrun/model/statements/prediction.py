@@ -9,8 +9,9 @@ import numpy as np
 
 from bayesrun.algebra.build import ONE, where
 from bayesrun.algebra.graph import Axis, Constant, Expr
-from bayesrun.errors import ModelError
+from bayesrun.errors import ModelError, listing
 from bayesrun.model.declarations import Declarations, Definition
+from bayesrun.model.expressions.indexing import label_texts
 from bayesrun.model.expressions.scope import Scope
 from bayesrun.model.expressions.values import Record, Thing, Value, as_value, from_numbers
 from bayesrun.model.inputs import NetworkNode
@@ -27,12 +28,15 @@ class Prediction(Namespace):
     """The model's names with some data replaced. What does not depend on those stays as it was fitted.
 
     A `prior` keeps its fitted elements and draws any for new labels afresh. So does a `node` for each level of the
-    data. Any other node that depends on more than summaries of the data is drawn afresh.
+    data. Any other node that depends on more than summaries of the data is drawn afresh. `grown` has the variables
+    that earlier predictions of a query gave new labels, so that a label is one group throughout.
     """
 
-    def __init__(self, fitted: Namespace, replaced: Mapping[str, Thing], response: str) -> None:
+    def __init__(
+        self, fitted: Namespace, replaced: Mapping[str, Thing], response: str, grown: dict[str, Value]
+    ) -> None:
         super().__init__(fitted.declarations, {}, fitted.budget)
-        self.fitted, self._replaced, self._response = fitted, replaced, response
+        self.fitted, self._replaced, self._response, self._grown = fitted, replaced, response, grown
         self.rows: set[Axis] = set()
         self._extended: list[tuple[Unknown, np.ndarray]] = []
         uses = _uses(fitted.declarations) if replaced else {}
@@ -96,23 +100,29 @@ class Prediction(Namespace):
     def random(self, name: str, definitions: list[Definition]) -> Value:
         self.fitted.resolve(name)  # raises the fault, if it has one
         if name in self._redrawn:
+            self.notes.append(f"`{name}` is drawn afresh for the new data, and does not go on from its fitted values")
             return super().random(name, definitions)
         self._open[name] = None
-        before, scope = self.fitted.unknowns[name], self.scope()
-        domain = before.layout.domain
-        if Layout(name, [region_of(scope, target) for _, target in definitions], domain).domain == domain:
-            return before.value
+        fitted, scope = self.fitted.unknowns[name], self.scope()
+        regions, domain = [region_of(scope, target) for _, target in definitions], fitted.layout.domain
+        if Layout(name, regions, domain).domain == domain:
+            return fitted.value
+        before = self._grown.get(name, fitted.value)
+        domain = before.labels[: len(domain)]
         after = Unknown(name, definitions, scope, self.declarations.tables.get(name, ()), [], fixed=domain)
         value, seen = after.value, ONE
-        indices: dict[Axis, Expr | Axis] = dict(zip(before.value.dims, value.dims, strict=True))
-        for old, labels, dim, own in zip(domain, value.labels, value.dims, before.value.dims, strict=False):
+        indices: dict[Axis, Expr | Axis] = dict(zip(before.dims, value.dims, strict=True))
+        for old, labels, dim, own in zip(domain, value.labels, value.dims, before.dims, strict=False):
             position = {label: at for at, label in enumerate(old)}
             places = np.array([position.get(label, -1) for label in labels])
             indices[own], seen = Constant(np.maximum(places, 0), (dim,)), seen & Constant(places >= 0, (dim,))
+            if unseen := [f"`{text}`" for text, place in zip(label_texts(labels), places, strict=True) if place < 0]:
+                self.notes.append(f"`{name}` was not fitted for {listing(unseen, 'or', 5)}, so there it has its prior")
         self._extended.append((after, np.ravel(np.asarray(Value(~seen, value.dims).known()))))
         self.rows.add(value.dims[0])
-        fitted = before.value.moved(indices, value.dims, value.labels)
-        return value._replace(expr=where(seen, fitted.expr, value.expr), mask=ONE)
+        kept = before.moved(indices, value.dims, value.labels)
+        self._grown[name] = value._replace(expr=where(seen, kept.expr, value.expr), mask=ONE)
+        return self._grown[name]
 
     def predict(self, each_row: bool) -> Value:
         """One draw if all of the likelihood's rows share a distribution and not `each_row`; else one for each."""
