@@ -4,7 +4,8 @@
 
 FOLDER holds `munin2.bif.gz`, and influence diagrams in `xmlbif/`; the other diagrams are made here. Both tools read the
 same XMLBIF file and then solve it afresh for each timing, pyAgrum by ShaferShenoyLIMIDInference with no forgetting.
-Times are the best of several, and expected utilities must agree to 1e-6.
+Times are the best of several, and expected utilities must agree to 1e-6. A sensitivity is timed twice: until every
+derivative is found and sorted in an array, and until `value` has made a dict for each entry.
 """
 
 import argparse
@@ -124,16 +125,18 @@ def compare_diagrams(folder: Path) -> None:
 
 def compare_sensitivity(folder: Path) -> None:
     model, rng = bayesrun.load(folder / "munin2.bif.gz"), np.random.default_rng(1)
-    draws, totals = model.query(f"sample({CASES})").value, np.zeros(2)
+    draws, totals = model.query(f"sample({CASES})").value, np.zeros(3)
     for case in range(CASES):
         target, *seen = rng.choice(list(draws), 1 + FINDINGS, replace=False).tolist()
         given = {name: draws[name][case] for name in seen}
         texts = "posterior()", f'sensitivity(P(`{target}` = "{draws[target][case]}"))'
-        totals += [best_time(partial(model.query, text, given)) for text in texts]
-    marginals, derivatives = 1e3 * totals / CASES
-    print("\n| network | entries | all marginals, ms | sensitivity, ms | ratio |\n| --- | ---: | ---: | ---: | ---: |")
-    entries = len(model.query(texts[1], given).value)
-    print(f"| munin2 | {entries:,} | {marginals:.3g} | {derivatives:.3g} | {derivatives / marginals:.2g} |")
+        marginals, slopes = (partial(model.query, text, given) for text in texts)
+        totals += [best_time(run) for run in (marginals, slopes, lambda ask=slopes: ask().value)]
+    usual, array, records = 1e3 * totals / CASES
+    print("\n| network | entries | all marginals, ms | sensitivity as an array, ms | ratio | as `value`, ms | ratio |")
+    print("| ---" + " | ---:" * 6 + " |")
+    cells = f"{array:.3g} | {array / usual:.2g} | {records:.3g} | {records / usual:.2g}"
+    print(f"| munin2 | {len(slopes().value):,} | {usual:.3g} | {cells} |")
 
 
 def main() -> None:

@@ -84,7 +84,9 @@ def _load(file: str, request: Request, settings: Settings, listener: Listener) -
 
 
 def declarations_in(path: str | os.PathLike[str]) -> Declarations:
-    return Declarations(read_declarations(path), FileLoader(Path(path).parent), os.path.realpath(path))
+    root = read_declarations(path)
+    identity = os.path.realpath(path) if isinstance(root, ast.Program) else None  # to find cycles of imports
+    return Declarations(root, FileLoader(Path(path).parent), identity)
 
 
 def _chosen(evaluator: Evaluator, request: Request) -> list[Query]:

@@ -1,6 +1,7 @@
 """Derivatives against finite differences and formulas; explanations and information against brute force."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -133,3 +134,9 @@ def test_explain_tells_paths_blocks_and_explaining_away():
         "P(Rain = yes | WetGrass = yes, Sprinkler = yes)"
     )
     assert "Sprinkler = yes makes no difference: every path" in told("P(Rain = yes | Cloudy = yes, Sprinkler = yes)")
+
+
+def test_the_array_of_a_sensitivity_has_the_numbers_of_its_records():
+    answer = bayesrun.loads(source(random_tables(np.random.default_rng(0)))).query("sensitivity(E(X3))")
+    assert answer.to_numpy().tolist() == [[entry["value"], entry["derivative"]] for entry in answer.value]
+    assert pickle.loads(pickle.dumps(answer)).value == answer.value

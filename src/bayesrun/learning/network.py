@@ -75,7 +75,7 @@ class LearnedTables:
         if gaps[numbering.of(variable)].all():
             hint = f"list the states of a hidden node, as in `node {variable.name}: {{a, b}}`"
             raise ModelError(f"{name} has neither states nor any data", variable.span, hint)
-        if (seen := (~gaps[family.children] @ cases.weights).sum()) < width:
+        if (seen := (~gaps[family.children] * cases.weights).sum()) < width:
             message = f"{name} is Gaussian and needs at least {width} cases, but has {seen:g}"
             raise DataError(message, hint="give it fewer parents, a table of its own, or states")
         indexed = [len(family.children) > 1 or numbering.variable(node).size > 1 for node in family.regressors[0]]
@@ -108,7 +108,7 @@ class LearnedTables:
     def notes(self) -> Iterator[str]:
         cases, fit = self._cases, self._fit
         if (em := fit.convergence) is not None:
-            seen = ~np.isnan(cases.numbers) @ cases.weights
+            seen = (~np.isnan(cases.numbers) * cases.weights).sum(axis=1)
             log_likelihood = em.log_likelihood - seen @ np.log(self._units.scales[cases.discrete :])
             outcome = "converged" if em.converged else "had not converged when it stopped"
             starts = f", the best of {em.starts} starts" if em.starts > 1 else ""

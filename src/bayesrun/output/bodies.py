@@ -32,7 +32,7 @@ def blocks(answer: Reply, most: int = 1000, shown: int = _MOST_ROWS) -> list[Blo
     """Of an array with more than `most` entries, only the first `shown`."""
     if answer.written_to:
         return [sentence(f"{answer.result.detail:,} rows written to {answer.written_to}")]
-    result, left_out = answer.result.abridged(most, shown)
+    result, left_out = answer.result.abridged(most, _MOST_ROWS if answer.result.kind == "records" else shown)
     if result.kind == "several" and isinstance(result.content, dict) and len(result.content) > most:
         left_out = len(result.content) - shown - isinstance(result.detail, Form)
         result = result._replace(content=dict(itertools.islice(result.content.items(), shown)), detail=None)

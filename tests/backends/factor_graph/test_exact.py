@@ -44,10 +44,12 @@ def assert_posterior(log_z, table, logs, targets):
 
 
 def check_marginals(graph, extra, evidence, targets):
-    answer, logs = Exact(graph).marginals(targets, evidence, extra=extra), log_joint(graph, extra, evidence)
-    assert answer.log_z == pytest.approx(logsumexp(logs), abs=1e-9)
-    for target, table in zip(range(len(graph.sizes)) if targets is None else targets, answer.tables, strict=True):
-        assert_posterior(answer.log_z, table, logs, [target])
+    (log_z, flat), logs = Exact(graph).marginals(targets, evidence, extra=extra), log_joint(graph, extra, evidence)
+    assert log_z == pytest.approx(logsumexp(logs), abs=1e-9)
+    for target in range(len(graph.sizes)) if targets is None else targets:
+        table, flat = np.split(flat, [graph.sizes[target]])
+        assert_posterior(log_z, table, logs, [target])
+    assert not len(flat)
 
 
 def check_most_probable(graph, extra, evidence, targets):
@@ -168,16 +170,16 @@ def grid(side):
 
 def test_a_long_chain():
     length = 100_001
-    answer = Exact(chain(length)).marginals(None, {i: i // 2 % 2 for i in range(0, length, 2)})
-    assert answer.log_z == pytest.approx(math.log(0.5) + 50_000 * math.log(0.18), rel=1e-10)
-    np.testing.assert_allclose(answer.flat.reshape(-1, 2)[1::2], 0.5)
+    log_z, flat = Exact(chain(length)).marginals(None, {i: i // 2 % 2 for i in range(0, length, 2)})
+    assert log_z == pytest.approx(math.log(0.5) + 50_000 * math.log(0.18), rel=1e-10)
+    np.testing.assert_allclose(flat.reshape(-1, 2)[1::2], 0.5)
 
 
 def test_a_star_with_many_hidden_arms():
     arms = 20_000
     factors = [Factor((0,), np.array([0.3, 0.7]), True), *(Factor((0, i), STICKY, True) for i in range(1, arms + 1))]
-    answer = Exact(FactorGraph([2] * (arms + 1), factors)).marginals(None, {})
-    np.testing.assert_allclose(answer.flat[2::2], 0.34)
+    _, flat = Exact(FactorGraph([2] * (arms + 1), factors)).marginals(None, {})
+    np.testing.assert_allclose(flat[2::2], 0.34)
 
 
 def test_a_state_far_below_the_smallest_float_can_still_win():
@@ -201,24 +203,24 @@ def symptoms(causes):
 
 def test_barren_variables_do_not_make_all_marginals_too_wide():
     exact, evidence = Exact(symptoms(45)), {45: 1, 400: 0}
-    answer = exact.marginals(None, evidence)
-    for target in range(0, len(answer.tables), 15):
+    total, flat = exact.marginals(None, evidence)
+    for target in range(0, len(flat) // 2, 15):
         log_z, table = exact.joint([target], evidence)
-        assert (answer.log_z, *answer.tables[target]) == pytest.approx((log_z, *table))
+        assert (total, *flat[2 * target : 2 * target + 2]) == pytest.approx((log_z, *table))
     assert not exact.plan(None, evidence, "marginals").cost.objection(Budget())
 
 
 def test_barren_variables_do_not_make_draws_too_wide():
     exact, evidence = Exact(symptoms(45)), {45: 1, 400: 0}
     draws = exact.sample(4000, np.random.default_rng(0), None, evidence)
-    np.testing.assert_allclose(draws.mean(axis=0), exact.marginals(None, evidence).flat[1::2], atol=0.04)
+    np.testing.assert_allclose(draws.mean(axis=0), exact.marginals(None, evidence)[1][1::2], atol=0.04)
 
 
 def test_a_small_job_loads_no_compiler():
     script = """
 import sys, numpy
 from bayesrun.backends.factor_graph.exact import Exact, Factor, FactorGraph
-print(Exact(FactorGraph([2], [Factor((0,), numpy.array([1.0, 3.0]))])).marginals(None, {}).flat)
+print(Exact(FactorGraph([2], [Factor((0,), numpy.array([1.0, 3.0]))])).marginals(None, {})[1])
 print({"numba", "llvmlite"} & set(sys.modules))
 """
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout

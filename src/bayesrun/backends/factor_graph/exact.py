@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,18 +43,6 @@ _WORTH_SPLITTING = 0.05 / SECONDS_PER_OPERATION
 _CONFLICT_EFFORT = 1_000_000  # checks times factors
 
 
-class Marginals(NamedTuple):
-    """The marginal of target `i` is `flat[offsets[i] : offsets[i + 1]]`."""
-
-    log_z: float
-    flat: Floats
-    offsets: list[int]
-
-    @property
-    def tables(self) -> list[Floats]:
-        return [self.flat[start:end] for start, end in pairwise(self.offsets)]
-
-
 class Plan(NamedTuple):
     """`cliques[i]` has the variables of the product from which `order[i]` is eliminated.
 
@@ -83,8 +71,8 @@ class Exact:
         *,
         extra: Sequence[Factor] = (),
         budget: Budget = _DEFAULT,
-    ) -> Marginals:
-        """The posterior of each target, or of every variable, from both passes over a junction tree."""
+    ) -> tuple[float, Floats]:
+        """`log_z` and the posterior of each target or every variable, end to end, from a junction tree."""
         targets, sizes = self._or_all(targets), self.graph.sizes
         offsets = [0, *accumulate([sizes[target] for target in targets])]
         space = self._take(extra)
@@ -100,7 +88,7 @@ class Exact:
                 places = [start[target] + state for target in group for state in range(sizes[target])]
                 log_z, flat[places], _ = _run(space, space.plan(MARGINALS, group, evidence), len(places), budget)
         self._release(space)
-        return Marginals(log_z, flat, offsets)
+        return log_z, flat
 
     def joint(
         self,

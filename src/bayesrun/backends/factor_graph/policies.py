@@ -113,23 +113,27 @@ class _Elimination:
         return chances, utilities
 
     def _keep(self, message: Table, heads: frozenset[int]) -> None:
-        if (top := message.values.max()) == -np.inf:
+        if message.values.max() == -np.inf:
             raise Impossible([])
-        self.chances.append(_Chance(Table(message.scope, message.values - top), heads))
+        self.chances.append(_Chance(message, heads))
 
     def average(self, variable: int) -> None:
         chances, utilities = self._take(variable)
         heads = frozenset[int]().union(*(chance.heads for chance in chances)) - {variable}
         if not (heads or utilities):
             return
-        given, message = summed_out(self.sizes, [chance.table for chance in chances], variable)
+        logs = [chance.table for chance in chances]
         if heads:
+            given, message = summed_out(logs, variable)
             self._keep(message, heads)
+        else:
+            scope, values = combined(np.add, logs)
+            given = Table(scope, np.exp(values))
         alike: dict[frozenset[int], list[Table]] = {}
         for table in utilities:
             alike.setdefault(frozenset((*table.scope, *given.scope)), []).append(table)
-        for scope, tables in alike.items():
-            self.utilities.append(contracted(given, combined(np.add, tables), scope - {variable}))
+        for wider, tables in alike.items():
+            self.utilities.append(contracted(given, combined(np.add, tables), wider - {variable}))
 
     def maximise(self, decision: int) -> Table:
         chances, utilities = self._take(decision)
@@ -141,4 +145,5 @@ class _Elimination:
         rest_scope = tuple(other for other in options.scope if other != decision)
         settled = [table for table in self.utilities if set(table.scope).issubset(rest_scope)]
         self.utilities.append(Table(rest_scope, options.values.max(options.scope.index(decision))))
-        return combined(np.add, [options, *settled])
+        whole = union([options])
+        return Table(whole, combined(np.add, [options, *settled]).over(whole))

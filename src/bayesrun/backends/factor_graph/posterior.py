@@ -193,10 +193,12 @@ class NetworkPosterior(Posterior):
             if targets and (method in ("enumeration", "elimination") or (len(targets) == 1 and method is None)):
                 tables = [self._joint(grounding, [target])[1] for target in targets]
                 return Estimate(np.concatenate(tables), method or "elimination")
-            found = grounding.exact.marginals(targets, self.evidence, extra=self.extra, budget=self.settings.budget)
-            if found.log_z == -math.inf:
+            log_z, flat = grounding.exact.marginals(
+                targets, self.evidence, extra=self.extra, budget=self.settings.budget
+            )
+            if log_z == -math.inf:
                 self._impossible()
-            return Estimate(found.flat, "junction_tree")
+            return Estimate(flat, "junction_tree")
 
         def sampled() -> Estimate:
             found = self._approximate(grounding, [(target,) for target in targets])

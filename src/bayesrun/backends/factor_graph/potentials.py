@@ -50,7 +50,9 @@ def union(tables: Iterable[Table]) -> tuple[int, ...]:
 
 
 def combined(operation: np.ufunc, tables: Sequence[Table]) -> Table:
-    """The sum or the product of one table or more, with its variables in the order of their numbers."""
+    """The sum or the product of one table or more."""
+    if len(tables) == 1:
+        return tables[0]
     scope = union(tables)
     return Table(scope, reduce(operation, [table.over(scope) for table in tables]))
 
@@ -81,8 +83,8 @@ def normalised(logs: Floats) -> tuple[Floats, Floats]:
     return weights, np.log(total) + top
 
 
-def summed_out(sizes: Sequence[int], logs: Sequence[Table], variable: int) -> tuple[Table, Table]:
+def summed_out(logs: Sequence[Table], variable: int) -> tuple[Table, Table]:
     """One step of elimination: the variable's distribution given the others, and the logs that it leaves on them."""
     others = tuple([other for other in union(logs) if other != variable])
-    chances, totals = normalised(added(sizes, logs, (variable, *others)).values)
+    chances, totals = normalised(reduce(np.add, [table.over((variable, *others)) for table in logs]))
     return Table((variable, *others), chances), Table(others, totals)

@@ -31,7 +31,7 @@ def collapse(problem: Conditioned, whole: int, limit: int) -> Conditioned:
         place(factor)
     conditionals = []
     for at, variable in enumerate(order):
-        (scope, chances), message = summed_out(sizes, buckets[at], variable)
+        (scope, chances), message = summed_out(buckets[at] or [Table((variable,), np.zeros(sizes[variable]))], variable)
         conditionals.append(Factor((*scope[1:], variable), np.moveaxis(chances, 0, -1), conditional=True))
         buckets[at] = []
         place(message)

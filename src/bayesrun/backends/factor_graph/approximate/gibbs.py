@@ -17,6 +17,8 @@ from bayesrun.backends.factor_graph.approximate.trust import Outcome, Sampler, i
 from bayesrun.native.kernels import Floats, Ints, Ints32
 from bayesrun.native.random import stream
 from bayesrun.posteriors.base import Settings
+from bayesrun.posteriors.sampled.diagnostics import MOST_RHAT
+from bayesrun.posteriors.sampled.sample import MOST_ERROR
 
 T = TypeVar("T")
 
@@ -163,12 +165,12 @@ class Gibbs(Sampler):
         errors = np.sqrt(spread / _HALVES + trust.unseen_variance(1 / effective))
         error = float(errors.max(initial=0))
 
-        doubt, largest = None, trust.BASIC_RHAT if given else trust.LARGEST_RHAT
+        doubt, largest = None, trust.BASIC_RHAT if given else MOST_RHAT
         if rhat >= largest:  # which leaves an effective size of over 1,500, or 300 when the draws are given
             doubt = f"the chains still disagreed after {draws:,} draws: R-hat was {rhat:.4g}, not below {largest}"
-        elif not given and error > trust.LARGEST_ERROR:
-            doubt = f"the standard error was still {error:.2g} after {draws:,} draws, above {trust.LARGEST_ERROR}"
-        growth = max((rhat**2 - 1) / (largest**2 - 1), (error / trust.LARGEST_ERROR) ** 2, 1.5)
+        elif not given and error > MOST_ERROR:
+            doubt = f"the standard error was still {error:.2g} after {draws:,} draws, above {MOST_ERROR}"
+        growth = max((rhat**2 - 1) / (largest**2 - 1), (error / MOST_ERROR) ** 2, 1.5)
         if rhat >= trust.BASIC_RHAT:  # all so far was warm-up
             self._halves = [Half(self._layout) for _ in range(_HALVES)]
         self._thin = math.ceil(draws / effective)

@@ -15,9 +15,6 @@ from bayesrun.native.threads import run_tasks, stop_flag
 
 T = TypeVar("T")
 
-LARGEST_ERROR = 0.005
-LEAST_EFFECTIVE = 400
-LARGEST_RHAT = 1.01
 # When the number of draws is given, the errors may be large, but they must still be believable.
 BASIC_EFFECTIVE = 25
 BASIC_RHAT = 1.05

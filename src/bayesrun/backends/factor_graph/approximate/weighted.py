@@ -20,6 +20,8 @@ from bayesrun.backends.factor_graph.approximate.trust import Outcome, Sampler, i
 from bayesrun.native.kernels import Floats, Ints, Ints32
 from bayesrun.native.random import stream
 from bayesrun.posteriors.base import Settings
+from bayesrun.posteriors.sampled.diagnostics import LEAST_EFFECTIVE
+from bayesrun.posteriors.sampled.sample import MOST_ERROR
 
 Witnesses: TypeAlias = Callable[[int], Iterable[Ints32]]
 
@@ -138,7 +140,7 @@ class Weighted(Sampler):
         if not heavy.draws:
             return Audit(missing=1.0, hidden=bound, draws=math.inf)
         missing, ordered = heavy.total / heavy.draws, np.sort(np.concatenate(weights))
-        reach = math.exp(min(ordered[int((1 - trust.LARGEST_ERROR) * len(ordered))], 200)) * tally.draws / tally.total
+        reach = math.exp(min(ordered[int((1 - MOST_ERROR) * len(ordered))], 200)) * tally.draws / tally.total
         bias = missing * (heavy.shares - tally.shares) if missing else 0.0
         return Audit(missing, bias, min(bound, 1 / heavy.draws), 4 * reach)
 
@@ -159,18 +161,18 @@ class Weighted(Sampler):
         log_z_error = 0.0 if self._equal else math.sqrt(abs(1 / effective - 1 / draws) + unseen + audit.missing**2)
         error = float(errors.max()) if len(errors) else log_z_error
 
-        doubt, growth = None, max(1.1 * (error / trust.LARGEST_ERROR) ** 2, 1.25)
-        least = min(trust.BASIC_EFFECTIVE, given / 2) if given else trust.LEAST_EFFECTIVE
+        doubt, growth = None, max(1.1 * (error / MOST_ERROR) ** 2, 1.25)
+        least = min(trust.BASIC_EFFECTIVE, given / 2) if given else LEAST_EFFECTIVE
         if given and draws < given:
             doubt = f"time ran out after {draws:,} of {given:,} draws"
         elif effective < least:
             doubt = f"{draws:,} draws were worth only {effective:.0f} of equal weight, and {least:.0f} are needed"
             growth = max(growth, 2500 / effective)
-        elif audit.missing > (10 if given else 1) * trust.LARGEST_ERROR:
+        elif audit.missing > (10 if given else 1) * MOST_ERROR:
             doubt = f"{draws:,} draws never reached states that may hold {audit.missing:.1%} of the probability"
             growth = max(audit.draws / draws, 2)
-        elif not given and error > trust.LARGEST_ERROR:
-            doubt = f"the standard error was still {error:.2g} after {draws:,} draws, above {trust.LARGEST_ERROR}"
+        elif not given and error > MOST_ERROR:
+            doubt = f"the standard error was still {error:.2g} after {draws:,} draws, above {MOST_ERROR}"
         elif not given and tally.powers[1] ** 2 < 10 * tally.powers[2] and tally.total < 1000:
             doubt, growth = f"a few of the {draws:,} draws carry so much weight that the error is uncertain", 2
         self._wanted = given or draws * growth
