@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 class Source(NamedTuple):
@@ -178,6 +181,19 @@ def raise_all(errors: Sequence[BayesError]) -> None:
             other.others = ()
         first.others = tuple(others)
         raise first
+
+
+def try_each(work: Callable[[T], U], items: Iterable[T]) -> list[U]:
+    """The result for each item, or else the faults of them all."""
+    results, faults = [], []
+    for item in items:
+        try:
+            results.append(work(item))
+        except BayesError as error:
+            faults.append(error)
+    if faults:
+        raise_all(faults)
+    return results
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str | None:

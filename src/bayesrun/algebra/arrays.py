@@ -84,10 +84,6 @@ def element(array: Array, position: int) -> Expr:
     return at(array, *(Constant(index) for index in np.unravel_index(position, array.shape)))
 
 
-def transpose(array: Array) -> Array:
-    return Array(array.expr, array.dims[::-1])
-
-
 def matmul(left: Array, right: Array) -> Array:
     """Contract the last dimension of `left` with the first of `right`."""
     left_values, right_values = known(left), known(right)

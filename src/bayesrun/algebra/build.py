@@ -113,12 +113,14 @@ def choose(index: Floats, *options: Floats) -> Floats:
 
 def select(index: Expr, options: Iterable[Operand]) -> Expr:
     choices = tuple(map(lift, options))
-    if isinstance(index, Constant) and index.extent.low == index.extent.high and index.extent.within(len(choices)):
-        return choices[int(index.extent.low)]
+    if isinstance(index, Constant) and (extent := index.extent).low <= extent.high and extent.within(len(choices)):
+        reached = set(choices[int(extent.low) : int(extent.high) + 1])
+        if len(reached) == 1:
+            return reached.pop()
     folded = _fold(choose, (index, *choices))
     if folded is not None:
         return folded
-    return choices[0] if all(choice is choices[0] for choice in choices) else Select(index, choices)
+    return choices[0] if len(set(choices)) == 1 else Select(index, choices)
 
 
 def where(condition: Expr, then: Operand, otherwise: Operand) -> Expr:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias, TypeVar, cast
 from weakref import WeakKeyDictionary, ref
 
@@ -201,7 +202,7 @@ def _stepper(evaluator: Evaluator, piece: Piece, recurrence: Recurrence) -> Call
             values = _unbatched(evaluator(node))
             if axis not in node.axes:
                 return lambda _: values
-            return np.moveaxis(values, node.axes.index(axis) - len(node.axes), 0).__getitem__
+            return partial(operator.getitem, np.moveaxis(values, node.axes.index(axis) - len(node.axes), 0))
         if isinstance(node, Take):
             source, own = evaluator.source(node.source), len(rest(node))
             if operands(node):

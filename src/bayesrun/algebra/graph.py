@@ -163,11 +163,10 @@ class Ramp(NamedTuple):
         numbers: Any = None
         for axis in axes:
             first, stride = self.offset if numbers is None else 0, self.strides[axis]
-            own = (
-                np.arange(first, first + stride * axis.size, stride, kind)
-                if stride
-                else np.full(axis.size, first, kind)
-            )
+            if stride == 1:
+                own: Any = np.arange(first, first + axis.size, dtype=kind)
+            else:
+                own = np.arange(axis.size, dtype=kind) * stride + first
             numbers = own if numbers is None else np.add.outer(numbers, own)
         return numbers
 
@@ -197,7 +196,7 @@ class Constant(Expr):
         """A short one is the same node as any other constant with its values."""
         axes, extent = ordered(ramp.strides), ramp.extent
         size = math.prod(shape_of(axes))
-        if not axes or not size or max(-extent.low, extent.high) >= _MOST_IN_A_RAMP:
+        if not axes or not size or max(-extent.low, extent.high, *map(abs, ramp.strides.values())) >= _MOST_IN_A_RAMP:
             return Constant(ramp.numbers(axes, np.float64) if axes else ramp.offset, axes)
         if size <= _SMALL_CONSTANT:
             node = Constant(ramp.numbers(axes, np.float64), axes)

@@ -50,9 +50,10 @@ def _read(node: Take, mask: Constant, plate: Axis | None) -> Iterator[Read]:
     position = node.position
     fixed = isinstance(position, Constant)
     axes = ordered((*mask.axes, *(position.axes if fixed else ())))
-    used = mask.values == 1
-    if used.any() and all(axis.size for axis in axes):
-        chosen = None if used.all() else spread(used, mask.axes, axes)
+    if mask.extent.high == 1 and all(axis.size for axis in axes):
+        chosen = (
+            None if mask.extent.low == 1 and not mask.extent.has_gaps else spread(mask.values == 1, mask.axes, axes)
+        )
 
         def listed(values: Positions, own: tuple[Axis, ...]) -> Positions:
             whole: Positions = spread(values, own, axes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from itertools import repeat
+from itertools import filterfalse, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from bayesrun.algebra.arrays import element, positions_of, unravel
 from bayesrun.algebra.build import ZERO, counter, reduce, total, where
 from bayesrun.algebra.evaluate import evaluate
 from bayesrun.algebra.graph import Apply, Array, Axis, Constant, Expr, Positions, Select, Take, Variable, walk
-from bayesrun.algebra.rewrite import substitute
+from bayesrun.algebra.rewrite import substitute, transform
 from bayesrun.errors import Impossible, ModelError, Span, located
 from bayesrun.model.expressions.labels import number_text
 from bayesrun.model.expressions.scope import Scope
@@ -180,35 +180,33 @@ def _linear_equation(scope: Scope, node: ast.Expression) -> Event | None:
 def lower_event(scope: Scope, node: ast.Expression, as_evidence: bool = False) -> Event:
     """An array of tests is the event that all hold, leaving out those against NA."""
     value = scope.condition(node)
-    test = -reduce("max", -where(value.mask, value.expr, 1), *value.dims) if value.dims else value.expr
-    for part in walk(test):
-        if isinstance(part, Constant) and np.isnan(part.values).any():
-            raise ModelError("this condition involves a missing value (NA)", node.span, "leave that part out")
-        if (
-            as_evidence
-            and isinstance(part, Apply)
-            and part.operation == "eq"
-            and any(map(varies_continuously, part.children))
-            and not _has_plateau(part)
-        ):
-            raise ModelError(
-                "a continuous expression cannot be observed to have an exact value",
-                node.span,
-                "observe the variable itself, or an interval such as `2.9 < x + y < 3.1`",
-            )
+    test = -reduce("max", -value.filled(1), *value.dims) if value.dims else value.expr
+    parts = walk(test)
+    if any(isinstance(part, Constant) and part.extent.has_gaps for part in parts):
+        raise ModelError("this condition involves a missing value (NA)", node.span, "leave that part out")
+    denied = {part.children[0] for part in parts if _applies(part, "not")}
+    if as_evidence and any(_applies(part, "eq") and part not in denied and _is_too_fine(part) for part in parts):
+        raise ModelError(
+            "a continuous expression cannot be observed to have an exact value",
+            node.span,
+            "observe the variable itself, or an interval such as `2.9 < x + y < 3.1`",
+        )
     return Event(test, node.span.text)
 
 
-def _has_plateau(test: Expr) -> bool:
-    """`if`, `min` and `max` can hold a continuous expression at one value with a probability of its own."""
-    return any(
-        node.index.sources and any(not varies_continuously(option) for option in node.options)
-        if isinstance(node, Select)
-        else isinstance(node, Apply)
-        and node.operation in ("min", "max")
-        and not all(map(varies_continuously, node.children))
-        for node in walk(test)
-    )
+def _applies(node: Expr, *operations: str) -> bool:
+    return isinstance(node, Apply) and node.operation in operations
+
+
+def _is_too_fine(equation: Expr) -> bool:
+    """Whether it has probability zero: it is continuous, and no `if`, `min` or `max` holds it at just that value."""
+    gap = equation.children[0] - equation.children[1]
+    for node in walk(gap):
+        choices = node.options if isinstance(node, Select) and node.index.sources else ()
+        for level in filterfalse(varies_continuously, node.children if _applies(node, "min", "max") else choices):
+            if not isinstance(held := transform(gap, {node: level}.get), Constant) or not held.values.all():
+                return False
+    return varies_continuously(gap)
 
 
 def _findings(scope: Scope, node: ast.Expression) -> Mapping[Element, float] | None:
@@ -254,7 +252,7 @@ def findings_of(target: Value, given: Value, name: str) -> Mapping[Element, floa
         return None
     target, given = _fitted(target, given)
     held = numeric(given).expr if target.states is None else in_states(given, target.states, name)
-    numbers = evaluate(Array(where(target.mask, held, math.nan), target.dims), {}).ravel()
+    numbers = evaluate(Array(where(target.mask & given.mask, held, math.nan), target.dims), {}).ravel()
     if len(numbers) > LONG and not np.isinf(numbers).any() and (read := plain_read(target)):
         values = np.full(read[0].size, np.nan)
         values[read[1]] = numbers

@@ -118,13 +118,10 @@ class RandomVariable(Variable):
         span: Span | None = None,
     ) -> None:
         self.name, self.domain, self.states, self.role, self.span = name, domain, states, role, span
-        self.size = math.prod(map(len, domain))
+        self.shape = tuple(map(len, domain))
+        self.size = math.prod(self.shape)
         # What its laws let an element hold. None until one is known.
         self.range = Range(0, len(states) - 1, True) if states else None
-
-    @cached_property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(map(len, self.domain))
 
     @property
     def finite(self) -> bool:

@@ -19,7 +19,9 @@ class _Record:
         cls.__match_args__ += tuple(cls.__annotations__)  # type: ignore[misc]
 
     def __init__(self, *values: Any) -> None:
-        self.__dict__.update(zip(self.__match_args__, values))  # noqa: B905
+        # With no `__dict__` until one is asked for, there is a third less for the garbage collector to search.
+        for name, value in zip(self.__match_args__, values):  # noqa: B905
+            object.__setattr__(self, name, value)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("syntax nodes are frozen")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrun.algebra import arrays
-from bayesrun.algebra.build import ONE, ZERO, apply, counter, equal, exp, log, log1p, reduce, sqrt, total, where
+from bayesrun.algebra.build import ONE, ZERO, apply, counter, equal, exp, log, log1p, reduce, sqrt, total
 from bayesrun.algebra.graph import Array, Axis, Constant, Expr
 from bayesrun.errors import ModelError
 from bayesrun.limits import current_budget
@@ -23,6 +23,7 @@ from bayesrun.model.expressions.values import (
     matched,
     numeric,
     shape_text,
+    stacked,
     together,
 )
 
@@ -63,7 +64,7 @@ def _reduction(formula: Callable[[Value, tuple[Axis, ...]], Expr], fitted: bool 
 
 
 def _fold(operation: str, neutral: float, x: Value, axes: tuple[Axis, ...]) -> Expr:
-    return reduce(operation, where(x.mask, numeric(x).expr, neutral), *axes)
+    return reduce(operation, numeric(x).filled(neutral), *axes)
 
 
 _sum, _prod, _max = partial(_fold, "sum", 0.0), partial(_fold, "prod", 1.0), partial(_fold, "max", -math.inf)
@@ -103,6 +104,15 @@ def standardize(x: Value, axis: Value | None = None, basis: Value | None = None)
     return x.holding((numeric(x).expr - centre.over(kept).expr) / sqrt(spread.over(kept).expr))
 
 
+def _size(x: Value, axis: Value | None = None) -> Value:
+    """A ragged axis is as long as the part of it that has any elements."""
+    sizes = [
+        Value(total(ONE if x.mask is ONE else reduce("max", x.mask, *set(x.dims) - {dim}), dim))
+        for dim in _along(x, axis)
+    ]
+    return stacked(sizes) if axis is None else sizes[0]
+
+
 def _softmax(x: Value, axis: Value | None = None) -> Value:
     axes = x.dims[-1:] if axis is None else _along(x, axis)
     return x.holding(exp(numeric(x).expr - _fold("logsumexp", -math.inf, x, axes)))
@@ -112,12 +122,12 @@ def _cumsum(x: Value, axis: Value | None = None) -> Value:
     axes = _along(x, axis)
     if len(axes) != 1:
         raise ModelError(f"`cumsum` runs along one axis, and this is {shape_text(x.shape)}", hint="give `axis =`")
-    moved = Array(where(x.mask, numeric(x).expr, 0), (*(dim for dim in x.dims if dim not in axes), *axes))
+    moved = Array(numeric(x).filled(0), (*(dim for dim in x.dims if dim not in axes), *axes))
     return x.holding(arrays.matrix_function("cumsum", moved).expr)
 
 
 def _levels(x: Value) -> Value:
-    numbers = x.known()
+    numbers = x.holding(x.filled(math.nan)).known()
     if numbers is None:
         raise ModelError("`levels` needs a constant array", hint="give it a column of data")
     distinct = np.unique(numbers[~np.isnan(numbers)])
@@ -134,7 +144,7 @@ def matmul(left: Value, right: Value) -> Value:
         )
     right = numeric(right).fresh()
     right = matched(right, Value(ONE, right.dims, (left.labels[-1], *right.labels[1:])))
-    operands = (Array(where(value.mask, value.expr, 0), value.dims) for value in (numeric(left), right))
+    operands = (Array(value.filled(0), value.dims) for value in (numeric(left), right))
     product = arrays.matmul(*operands)
     return Value(product.expr, product.dims, (*left.labels[:-1], *right.labels[1:]))
 
@@ -157,7 +167,8 @@ def _diag(x: Value) -> Value:
     if len(x.dims) == 1:
         current_budget().require(x.shape[0] ** 2, "this array")
         column = Axis(x.shape[0])
-        return Value(numeric(x).expr * equal(counter(x.dims[0]), counter(column)), (*x.dims, column), x.labels * 2)
+        expr, mask = numeric(x).expr * equal(counter(x.dims[0]), counter(column)), x.mask & x.over([column]).mask
+        return Value(expr, (*x.dims, column), x.labels * 2, mask=mask)
     return _square(x, "diag").moved({x.dims[1]: x.dims[0]}, x.dims[:1], x.labels[:1])
 
 
@@ -168,8 +179,8 @@ def _cholesky(x: Value) -> Value:
     return x.holding(factor)
 
 
-def _filled(content: Expr, *sizes: Value) -> Value:
-    shape = [known_count(size, "a size") for size in sizes]
+def _filled(content: Expr, n: Value, m: Value | None = None) -> Value:
+    shape = [known_count(size, "a size") for size in (n, m) if size is not None]
     current_budget().require(math.prod(shape), "this array")
     return from_array(Array(content, tuple(map(Axis, shape))))
 
@@ -184,7 +195,7 @@ def cut(x: Value, edges: Value | None = None, bins: Value | None = None, basis: 
     if (edges is None) == (bins is None):
         raise ModelError("`cut` takes either a list of edges or `bins =`", hint="as in `cut(x, [0, 10])`")
     if bins is not None:
-        numbers = numeric(basis or x).known()
+        numbers = (basis or x).holding(numeric(basis or x).filled(math.nan)).known()
         if numbers is None or np.isnan(numbers).all():
             raise ModelError("`bins =` needs data to count", hint="for a random variable, list the edges")
         count = min(known_count(bins, "`bins`", 2), max(numbers.size, 2))
@@ -218,9 +229,7 @@ FUNCTIONS: dict[str, Function] = {
     "min": _extreme("min", _min),
     "max": _extreme("max", _max),
     "length": _reduction(_count, fitted=False),
-    "size": Function(
-        lambda x, axis=None: from_numbers(x.shape if axis is None else _along(x, axis)[0].size), ("x", "axis")
-    ),
+    "size": Function(_size, ("x", "axis")),
     "standardize": Function(standardize, ("x", "axis"), fitted=True),
     "softmax": Function(_softmax, ("x", "axis")),
     "cumsum": Function(_cumsum, ("x", "axis")),
@@ -231,6 +240,6 @@ FUNCTIONS: dict[str, Function] = {
     "diag": Function(_diag),
     "cholesky": Function(_cholesky),
     "identity": Function(_identity, ("n",)),
-    "zeros": Function(lambda **sizes: _filled(ZERO, *sizes.values()), ("n", "m")),
-    "ones": Function(lambda **sizes: _filled(ONE, *sizes.values()), ("n", "m")),
+    "zeros": Function(partial(_filled, ZERO), ("n", "m")),
+    "ones": Function(partial(_filled, ONE), ("n", "m")),
 }

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesrun.algebra.arrays import known
 from bayesrun.algebra.build import ONE, counter, where
-from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Take, align, ordered, walk
+from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Recurrence, Take, ordered, shape_of, spread, walk
 from bayesrun.errors import ModelError, did_you_mean, listing
 from bayesrun.model.expressions.labels import match_state, number_text
 from bayesrun.model.expressions.values import (
@@ -43,11 +43,10 @@ def label_texts(labels: Labels) -> tuple[str, ...]:
 def first_where(fault: Expr, shown: Expr) -> float | None:
     """The value of the constant `shown` at the first place where the constant `fault` is true."""
     assert isinstance(fault, Constant) and isinstance(shown, Constant)
-    if not (fault.values == 1).any():
-        return None
     axes = ordered((*fault.axes, *shown.axes))
-    flags, values = np.broadcast_arrays(align(fault.values, fault.axes, axes), align(shown.values, shown.axes, axes))
-    return float(values[flags == 1][0]) if values.size else None
+    if fault.extent.high < 1 or 0 in shape_of(axes):
+        return None
+    return float(spread(shown.values, shown.axes, axes)[spread(fault.values == 1, fault.axes, axes)][0])
 
 
 def index(base: Value, subscripts: Sequence[Subscript | None], name: str, active: Expr, guarded: bool = False) -> Value:
@@ -116,7 +115,7 @@ def _chosen(flags: Value, along: Value, name: str) -> Value:
     positions = np.argsort(~truths, axis=-1, kind="stable")[..., : axis.size]
     labels = range(1, axis.size + 1) if binders or isinstance(own, range) else tuple(own[at] for at in positions)
     mask = counter(axis) < Constant(counts, binders) if binders else ONE
-    return Value(Constant(positions, (*binders, axis)), (axis,), (labels,), mask=mask)  # type: ignore[arg-type]
+    return Value(Constant(positions, (*binders, axis)), (axis,), (labels,), mask=mask)
 
 
 def _positions(value: Value, labels: Labels, name: str, active: Expr, guarded: bool) -> Expr:
@@ -140,7 +139,8 @@ def _positions(value: Value, labels: Labels, name: str, active: Expr, guarded: b
         # The bounds are reached for certain only by one variable, shifted or scaled alike in every row.
         reads = [node for node in walk(numbers) if isinstance(node, Take) and not node.position.sources]
         varying = {node for node in walk(numbers) if isinstance(node, Constant) and node.axes}
-        if not guarded and len(reads) == 1 and varying <= {reads[0].position}:
+        certain = len(reads) == 1 and varying <= {reads[0].position} and not isinstance(reads[0].source, Recurrence)
+        if certain and not guarded:
             reached = number_text(low if low < labels.start else high)
             raise _no_such_element(name, reached, labels, ", which this index can reach")
         return where((position >= 0) & (position < len(labels)), position, np.nan)

@@ -310,7 +310,7 @@ class Scope:
         for values in ranges:
             mask = mask & values.mask
         dims = tuple(values.dims[0] for values in ranges)
-        labels = tuple(_labels_taken(values) for values in ranges)
+        labels = tuple(labels_taken(values) for values in ranges)
         return Value(body.expr, (*dims, *body.dims), (*labels, *body.labels), body.states, mask)
 
     def call(self, node: ast.Call) -> Thing:
@@ -339,7 +339,7 @@ class Scope:
         )
 
 
-def _labels_taken(values: Value) -> range | tuple[str, ...]:
+def labels_taken(values: Value) -> range | tuple[str, ...]:
     """A comprehension over distinct texts is labelled by them; any other counts from 1."""
     codes = values.known()
     if values.states is not None and codes is not None and len(np.unique(codes[~np.isnan(codes)])) == len(codes):

@@ -18,8 +18,8 @@ from bayesrun.errors import DataError, LimitError, ModelError, did_you_mean, lis
 from bayesrun.limits import current_budget
 from bayesrun.model.expressions.labels import as_number, match_state, number_text, truth_values
 from bayesrun.model.inputs import Cells, DataTable
-from bayesrun.model.laws import Summary
 from bayesrun.model.ranges import range_of
+from bayesrun.model.summaries import Summary
 from bayesrun.model.variables import Labels, RandomVariable
 
 _MOST_AXES = 32  # NumPy allows 64, and backends add their own.
@@ -54,6 +54,10 @@ class Value(NamedTuple):
 
     def known(self) -> Floats | None:
         return arrays.known(self.array)
+
+    def filled(self, filler: float) -> Expr:
+        """With `filler` where there is no such element."""
+        return where(self.mask, self.expr, filler)
 
     def present(self) -> Floats:
         """Whether each element exists."""
@@ -161,19 +165,14 @@ def truth(value: Value) -> Value:
     if value.states == BOOL:
         return value
     if value.states is None:
-        numbers = value.expr.values if isinstance(value.expr, Constant) else None
-        sound = np.isin(numbers[~np.isnan(numbers)], (0, 1)).all() if numbers is not None else _is_binary(value.expr)
+        low, high, whole = range_of(value.expr)
+        sound = whole and low >= 0 and high <= 1
     else:
         sound = truth_values(value.states) is not None or set(state_numbers(value.states) or [2]) <= {0, 1}
     if not sound:
         states = f": its states are {listing(value.states)}" if value.states else ""
         raise ModelError(f"this is not true or false{states}", hint="compare it with something, as in `x == 1`")
     return value.holding(numeric(value).expr, BOOL)
-
-
-def _is_binary(expr: Expr) -> bool:
-    low, high, whole = range_of(expr)
-    return whole and low >= 0 and high <= 1
 
 
 def no_such_state(text: str, states: Sequence[str], owner: str | None = None) -> ModelError:
@@ -213,7 +212,7 @@ def in_states(value: Value, states: tuple[str, ...], owner: str | None = None, s
     if strict and None in found:
         used = range(len(found))
         if isinstance(value.expr, Constant):
-            shown = where(value.mask, value.expr, np.nan)
+            shown = value.filled(np.nan)
             assert isinstance(shown, Constant)
             used = np.unique(shown.values[~np.isnan(shown.values)]).astype(int).tolist()
         for position in used:
@@ -295,7 +294,10 @@ def stacked(items: Sequence[Value], labels: Labels | None = None) -> Value:
     parts = [matched(item, first) if item.dims else item for item in common_states(items)]
     constants = [values for part in parts if (values := part.known()) is not None]
     whole = arrays.constant(constants) if len(constants) == len(parts) else arrays.stack([p.array for p in parts])
-    return Value(whole.expr, whole.dims, (labels or range(1, len(items) + 1), *first.labels), parts[0].states)
+    mask = ONE
+    if any(part.mask is not ONE for part in parts):
+        mask = arrays.at(arrays.stack([Array(part.mask, part.dims) for part in parts]), *whole.dims)
+    return Value(whole.expr, whole.dims, (labels or range(1, len(items) + 1), *first.labels), parts[0].states, mask)
 
 
 def as_value(thing: Thing) -> Value | None:

@@ -83,22 +83,21 @@ class Dependencies:
                 self._add(law, law.variable)
 
     def _add(self, law: Law, variable: RandomVariable) -> None:
-        places = law.positions.reshape(law.plate.size, -1)
-        rows, columns = np.nonzero(places >= 0)
-        own = self._nodes[variable][places[rows, columns]]
-        if places.shape != (len(own), 1):
-            draws = self.graph.add(law.plate.size)
-            self.graph.connect(own, np.arange(len(own)), draws[rows])
-            own = draws
+        if law.positions.ndim == 1 and not law.observed:
+            own = self._nodes[variable][law.positions]
+        else:
+            places, own = law.positions.reshape(law.plate.size, -1), self._graph.add(law.plate.size)
+            rows, columns = np.nonzero(places >= 0)
+            self._graph.connect(self._nodes[variable][places[rows, columns]], slice(None), own[rows])
         self.connect(own, law.reads())
 
     def connect(self, children: Positions, found: Iterable[Read]) -> None:
         for read in found:
             nodes = self.nodes(read.source)
             if read.positions is None:
-                self.graph.connect(children if read.rows is None else children[read.rows], None, nodes)
+                self._graph.connect(children if read.rows is None else children[read.rows], None, nodes)
             else:
-                self.graph.connect(children, read.rows, nodes[read.positions])
+                self._graph.connect(children, read.rows, nodes[read.positions])
 
     def nodes(self, source: Source) -> Positions:
         if source not in self._nodes:

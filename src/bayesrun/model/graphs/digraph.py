@@ -28,7 +28,7 @@ class Digraph:
         self.size += count
         return np.arange(self.size - count, self.size, dtype=np.int32)
 
-    def connect(self, children: Positions, rows: Positions | None, parents: Positions) -> None:
+    def connect(self, children: Positions, rows: Positions | slice | None, parents: Positions) -> None:
         """Make `parents[k]` a parent of `children[rows[k]]`, or with no rows, all of all."""
         if rows is None:
             if min(len(children), len(parents)) > 1:
@@ -75,7 +75,7 @@ class Digraph:
 
     def order(self) -> tuple[Ints32, list[int]]:
         """The nodes with parents first, as far as cycles allow, and one cycle (along its arcs) if there is any."""
-        if all((parents < children).all() for children, parents in zip(self._children, self._parents, strict=True)):
+        if (np.concatenate(self._parents) < np.concatenate(self._children)).all():
             return np.arange(self.size, dtype=np.int32), []
         order, path, cycle = (np.empty(self.size, np.int32) for _ in range(3))
         length = self._run(_search, self._arcs[0][:-1].copy(), np.zeros(self.size, np.uint8), path, order, cycle)

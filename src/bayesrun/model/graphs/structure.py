@@ -53,7 +53,7 @@ class Structure:
             rows = graph.graph.add(law.plate.size)
             graph.connect(rows, law.reads())
             exists.append(graph.nodes(data)[places.ravel()])
-            graph.graph.connect(exists[-1], np.arange(places.size), np.repeat(rows, places.shape[1]))
+            graph.graph.connect(exists[-1], slice(None), np.repeat(rows, places.shape[1]))
         joints = [joint for factor in factors for joint in _joints(graph, factor)]
         self.parents: dict[str, set[str]] = {}
         self.specified: set[str] = set()
@@ -100,7 +100,7 @@ def _joints(graph: Dependencies, factor: TableFactor | Potential) -> list[int]:
     else:
         rows = graph.graph.add(len(factor.columns[0].positions) if factor.columns else 0)
         for column in factor.columns:
-            graph.graph.connect(rows, np.arange(len(rows)), graph.nodes(column.variable)[column.positions])
+            graph.graph.connect(rows, slice(None), graph.nodes(column.variable)[column.positions])
     joints: list[int] = rows.tolist()
     return joints
 

@@ -10,9 +10,8 @@ from itertools import product
 import numpy as np
 
 from bayesrun.algebra.arrays import unravel
-from bayesrun.algebra.build import where
 from bayesrun.algebra.rewrite import substitute
-from bayesrun.errors import BayesError, DataError, ModelError, Span, did_you_mean, located
+from bayesrun.errors import BayesError, DataError, ModelError, Span, did_you_mean
 from bayesrun.limits import Budget, collector_paused
 from bayesrun.model.conditions import lower_conditions
 from bayesrun.model.declarations import Declarations
@@ -36,12 +35,20 @@ def lowering(span: Span | None) -> Iterator[None]:
     """Around one statement, so that whatever goes wrong is a fault with a place."""
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _FRAMES))
     try:
-        with located(span), np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
             yield
-    except Unsettled:
-        raise ModelError("this is needed to declare itself", span, "use constants as indices and states") from None
-    except RecursionError:
-        raise too_long_a_chain(span) from None
+    except (BayesError, Unsettled, RecursionError) as error:
+        raise _as_fault(error, span) from None
+
+
+def _as_fault(error: BayesError | Unsettled | RecursionError, span: Span | None) -> BayesError:
+    if isinstance(error, Unsettled):
+        return ModelError("this is needed to declare itself", span, "use constants as indices and states")
+    if isinstance(error, RecursionError):
+        return too_long_a_chain(span)
+    for fault in error.faults:
+        fault.span = fault.span or span
+    return error
 
 
 def build(
@@ -54,47 +61,45 @@ def build(
 
     `learn` adds what the statements leave open. The edges are left to it, since most of them become laws.
     """
-    model = Model(Namespace(declarations, supplied, budget))
-    faults = [*declarations.faults, *_unexpected_data(declarations, supplied)]
-    for network in declarations.networks:
-        _add_network(model, network)
-    edges: list[ast.Edges] = []
+    statements = declarations.statements
     with collector_paused():
-        for statement in declarations.statements:
-            if learn and isinstance(statement, ast.Edges | ast.Learn):
-                edges += [statement] if isinstance(statement, ast.Edges) else []
-                continue
-            try:
-                with lowering(statement.span):
-                    _add_statement(model, statement)
-            except BayesError as error:
-                faults.append(error)
-    faults.sort(key=lambda fault: fault.span.start if fault.span else -1)
-    declared = model.names.variables
-    missing = (law.variable for law in model.laws if law.variable and law.variable.role == "missing")
-    model.variables = [*(declared[name] for name in declarations.names if name in declared), *dict.fromkeys(missing)]
-    model.notes += dict.fromkeys(model.names.notes)
-    # A network's reader has checked it already.
-    if len(declarations.networks) > 1 or any(
-        not isinstance(s, ast.Data | ast.Observe) for s in declarations.statements
-    ):
-        from bayesrun.model.statements.checks import complete
+        model = Model(Namespace(declarations, supplied, budget))
+        faults = [*declarations.faults, *_unexpected_data(declarations, supplied)]
+        faults += _add_all(model, [s for s in statements if not (learn and isinstance(s, ast.Edges))])
+    if faults:
+        return model, sorted(faults, key=lambda fault: fault.span.start if fault.span else -1)
+    try:
+        if learn:
+            learn(model, [statement for statement in statements if isinstance(statement, ast.Edges)])
+        # A network's reader has checked it already.
+        if len(declarations.networks) > 1 or any(not isinstance(s, ast.Data | ast.Observe) for s in statements):
+            from bayesrun.model.statements.checks import complete
 
-        try:
-            if learn and not faults:
-                learn(model, edges)
-            if not faults:
-                complete(model)
-        except BayesError as error:
-            faults.append(error)
-    if (declarations.decisions or declarations.utilities) and not faults:
-        from bayesrun.model.decisions import Diagram
+            complete(model)
+        if declarations.decisions or declarations.utilities:
+            from bayesrun.model.decisions import Diagram
 
-        try:
             model.diagram = Diagram(model)
-        except BayesError as error:
-            faults.append(error)
-    return model, faults
+    except BayesError as error:
+        return model, [error]
+    return model, []
+
+
+def _add_all(model: Model, statements: list[ast.Statement]) -> list[BayesError]:
+    names, faults = model.names, []
+    for network in names.declarations.networks:
+        _add_network(model, network)
+    with lowering(None):
+        for statement in statements:
+            try:
+                _add_statement(model, statement)
+            except (BayesError, Unsettled, RecursionError) as error:
+                faults.append(_as_fault(error, statement.span))
+    missing = (law.variable for law in model.laws if law.variable and law.variable.role == "missing")
+    declared = (names.variables[name] for name in names.declarations.names if name in names.variables)
+    model.variables = [*declared, *dict.fromkeys(missing)]
+    model.notes += dict.fromkeys(names.notes)
+    return faults
 
 
 def _unexpected_data(declarations: Declarations, supplied: Mapping[str, object]) -> Iterator[BayesError]:
@@ -134,21 +139,18 @@ def _add_statement(model: Model, statement: ast.Statement) -> None:
     match statement:
         case ast.Data(name=target) | ast.Let(target=target) | ast.Utility(target=target):
             _declare(model, target)
-        case ast.Prior() | ast.Nodes():
+        case ast.Nodes() | ast.Prior() | ast.Decision():
             for target in statement.targets:
                 _declare(model, target)
-        case ast.Decision():
-            for target in statement.targets:
-                _declare(model, target)
-                for known in statement.known:
+                for known in statement.known if isinstance(statement, ast.Decision) else ():
                     add_edges(model, known, target, True)
-        case ast.Table():
-            scope.lower(base_of(statement.target))
-            if key_of(statement.target) not in names.unknowns:
-                imported = key_of(statement.target) in names.variables
+        case ast.Table(target=target):
+            scope.lower(base_of(target))
+            if key_of(target) not in names.unknowns:
+                imported = key_of(target) in names.variables
                 problem = "already has a table, in the file that is imported" if imported else "is not a node"
                 hint = "change it there" if imported else "declare it with `node`"
-                raise ModelError(f"`{base_of(statement.target).span.text}` {problem}", statement.target.span, hint)
+                raise ModelError(f"`{base_of(target).span.text}` {problem}", target.span, hint)
         case ast.Likelihood():
             from bayesrun.model.statements.likelihoods import lower_likelihood
 
@@ -163,7 +165,7 @@ def _add_statement(model: Model, statement: ast.Statement) -> None:
             value = scope.number(statement.value)
             plate, indices = unravel(value.dims)
             if plate.size:
-                term = substitute(where(value.mask, value.expr, 0), indices)
+                term = substitute(value.filled(0), indices)
                 model.potentials.append(Potential(plate, term, statement.span))
         case ast.Observe():
             model.observed += lower_conditions(scope, statement.conditions)

@@ -3,15 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Set
+from typing import TypeGuard
 
 import numpy as np
 
 from bayesrun.algebra.build import counter, total
 from bayesrun.algebra.evaluate import evaluate
-from bayesrun.algebra.graph import Apply, Array, Axis, Constant, Expr, Positions, Source, Take, Variable, walk
+from bayesrun.algebra.graph import (
+    Apply,
+    Array,
+    Axis,
+    Constant,
+    Expr,
+    Positions,
+    Source,
+    Take,
+    Variable,
+    walk,
+    walk_sources,
+)
+from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.reads import uses
-from bayesrun.algebra.rewrite import substitute
+from bayesrun.algebra.rewrite import substitute, transform
 from bayesrun.distributions.base import Distribution
 from bayesrun.errors import BayesError, DataError, ModelError, Span, raise_all
 from bayesrun.model.expressions.indexing import first_where
@@ -22,10 +37,10 @@ from bayesrun.model.model import Model
 from bayesrun.model.networks import TableLaw
 from bayesrun.model.ranges import range_of, range_of_support
 from bayesrun.model.statements.distributions import innermost
-from bayesrun.model.statements.regions import each_once
+from bayesrun.model.statements.regions import each_once, first_overlap, taken_by
 from bayesrun.model.variables import RandomVariable, Range
 
-_ENOUGH_ROWS = 2000
+_ENOUGH_ROWS, _ENOUGH_CASES = 2000, 10_000
 
 
 def complete(model: Model) -> None:
@@ -63,21 +78,17 @@ def _coverage(model: Model) -> Iterator[BayesError]:
             (data, slice(0, data.size) if positions is None else positions, law.span)
         )
     for own in claims.values():
-        variable = own[0][0]
-        if each_once([part for _, part, _ in own], variable.size):
+        variable, parts = own[0][0], [part for _, part, _ in own]
+        if each_once(parts, variable.size):
             continue
-        counts = np.zeros(variable.size, int)
-        for _, part, span in own:
-            np.add.at(counts, part, 1)
-            if counts.max() > 1:
-                name = variable.element_name(int(counts.argmax()))
-                yield ModelError(f"`{name}` is given a distribution twice", span, "define each element once")
-                break
-        else:
-            existing = model.existing(variable) if variable.role != "missing" else np.empty(0, np.intp)
-            wanted = np.arange(variable.size) if existing is None else existing
-            for position in wanted[counts[wanted] == 0][:1]:
-                message = f"`{variable.element_name(int(position))}` has no table or distribution"
+        if overlap := first_overlap(parts, variable.size):
+            message = f"`{variable.element_name(overlap[0])}` is given a distribution twice"
+            yield ModelError(message, own[overlap[2]][2], "define each element once")
+        elif variable.role != "missing":
+            taken = taken_by(parts, variable.size)
+            wanted = np.arange(variable.size) if (existing := model.existing(variable)) is None else existing
+            for position in wanted[~taken[wanted]][:1].tolist():
+                message = f"`{variable.element_name(position)}` has no table or distribution"
                 yield ModelError(message, variable.span, f"other elements of `{variable.name}` have; check the ranges")
 
 
@@ -105,7 +116,7 @@ def _edges(model: Model) -> Iterator[BayesError]:
     arcs = [(numbers[child], numbers[parent]) for child in names for parent in sorted(structure.parents[child])]
     graph = Digraph(len(names))
     children, parents = np.array(arcs, np.intp).reshape(-1, 2).T
-    graph.connect(children, np.arange(len(arcs)), parents)
+    graph.connect(children, slice(None), parents)
     if cycle := [names[number] for number in graph.order()[1]]:
         yield cycle_error(cycle, next((e.span for e in model.edges if {e.tail, e.head} <= set(cycle)), None))
 
@@ -224,18 +235,31 @@ def _sums(model: Model) -> Iterator[BayesError]:
         for part in _leaves(law.distribution):
             chances = getattr(part, "weights", None) or getattr(part, "arguments", {}).get("p")
             if chances is not None and chances.dims and chances.expr.sources:
-                rng = np.random.default_rng(0)
-                if law.plate.size > _ENOUGH_ROWS and _rows_are_alike(chances.expr, law.plate):
-                    some = counter(Axis(_ENOUGH_ROWS))
-                    chances = Array(substitute(chances.expr, {law.plate: some}), chances.dims)
-                values = {
-                    s: _plausible(s, s in simplices, rng) for s in chances.expr.sources if isinstance(s, Variable)
-                }
-                sums = total(chances.expr, *chances.dims)
-                found = evaluate(Array(sums, sums.axes), values)
+                sums = total(_some_cases(chances.expr, law.plate), *chances.dims)
+                unknowns = [source for source in sums.sources if isinstance(source, RandomVariable)]
+                found = evaluate(Array(sums, sums.axes), dict(_plausible(unknowns, simplices)))
                 if (np.abs(found - 1) > 0.005 + 1e-12).any():
                     hint = "write the last as 1 minus the others, or give them a Dirichlet prior"
                     yield ModelError("these probabilities do not always sum to 1", law.span, hint)
+
+
+def _some_cases(expr: Expr, plate: Axis) -> Expr:
+    """On enough of its rows, and with an axis over every outcome in place of a finite variable that is read once."""
+    cases: float = 1 if _rows_are_alike(expr, plate) else plate.size
+    if cases > _ENOUGH_ROWS:
+        return expr
+    reads = Counter(node.source for node in walk_sources(expr) if isinstance(node, Take))
+    outcomes: dict[Expr, Expr] = {}
+    for node in walk(expr):
+        if _reads_finite(node) and reads[node.source] == 1 and set(node.axes) <= {plate}:
+            low, high, _ = range_of(node)
+            if (cases := cases * (high - low + 1)) <= _ENOUGH_CASES:
+                outcomes[node] = counter(Axis(int(high - low + 1))) + low
+    return substitute(transform(expr, outcomes.get), {plate: counter(Axis(min(plate.size, _ENOUGH_ROWS)))})
+
+
+def _reads_finite(node: Expr) -> TypeGuard[Take]:
+    return isinstance(node, Take) and isinstance(node.source, RandomVariable) and node.source.finite
 
 
 def _rows_are_alike(expr: Expr, plate: Axis) -> bool:
@@ -243,16 +267,17 @@ def _rows_are_alike(expr: Expr, plate: Axis) -> bool:
     return not any(
         isinstance(child, Constant) and plate in child.axes
         for node in walk(expr)
-        if not (isinstance(node, Take) and isinstance(node.source, RandomVariable) and node.source.finite)
+        if not _reads_finite(node)
         for child in node.children
     )
 
 
-def _plausible(variable: Variable, simplex: bool, rng: np.random.Generator) -> np.ndarray:
-    assert isinstance(variable, RandomVariable)
-    low, high, whole = variable.range or Range()
-    low = low if low > -math.inf else min(high - 1, 0)
-    shape = (1 if whole and variable.size > _ENOUGH_ROWS else 4, *variable.shape)
-    values = rng.uniform(low, min(high, low + 1) if not whole else min(high, low + 100) + 1, shape)
-    values = values / values.sum(axis=-1, keepdims=True) if simplex else np.floor(values) if whole else values
-    return values.reshape(len(values), -1)
+def _plausible(variables: list[RandomVariable], simplices: Set[object]) -> Iterator[tuple[Variable, Floats]]:
+    for seed, variable in enumerate(sorted(variables, key=str)):
+        low, high, whole = variable.range or Range()
+        low = low if low > -math.inf else min(high - 1, 0)
+        high = min(high, low + 100) + 1 if whole else min(high, low + 1)
+        count = 1 if whole and variable.size > _ENOUGH_ROWS else 4
+        values = np.random.default_rng(seed).uniform(low, high, (count, *variable.shape))
+        values = values / values.sum(axis=-1, keepdims=True) if variable in simplices else values
+        yield variable, (np.floor(values) if whole else values).reshape(count, -1)

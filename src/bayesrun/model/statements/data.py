@@ -7,7 +7,8 @@ import math
 import numpy as np
 
 from bayesrun.algebra.build import elements, where
-from bayesrun.algebra.graph import Constant
+from bayesrun.algebra.evaluate import Evaluator
+from bayesrun.algebra.graph import Constant, Expr, Variable
 from bayesrun.errors import ModelError, Span, located
 from bayesrun.model.expressions.scope import Scope
 from bayesrun.model.expressions.values import Value, known_count, known_number, numeric, state_numbers
@@ -36,13 +37,16 @@ def lower_summary(scope: Scope, node: ast.Call) -> Summary:
     return Summary(rows, mean, None if variance is None else variance * (rows - 1))
 
 
-def has_gaps(value: Value) -> bool:
-    return isinstance(value.expr, Constant) and value.expr.extent.has_gaps
+def with_gaps(data: Expr) -> Constant:
+    """Observed data with NaN again in place of each unknown."""
+    gaps = {source: np.full((1, source.size), np.nan) for source in data.sources if isinstance(source, Variable)}
+    return data if isinstance(data, Constant) else Constant(Evaluator(gaps)(data)[0], data.axes)
 
 
 def with_unknown_gaps(name: str, value: Value, span: Span) -> Value:
     """Observed data in which each NA is an element of a new variable."""
-    if not has_gaps(value) or (value.states is not None and state_numbers(value.states) is None):
+    has_gaps = isinstance(value.expr, Constant) and value.expr.extent.has_gaps
+    if not has_gaps or (value.states is not None and state_numbers(value.states) is None):
         return value
     numbers = numeric(value).expr
     assert isinstance(numbers, Constant)

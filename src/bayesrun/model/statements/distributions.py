@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesrun.algebra.build import ONE, ZERO, number
+from bayesrun.algebra.build import ONE, ZERO, number, where
 from bayesrun.algebra.graph import Array, Axis, Constant, Expr
 from bayesrun.distributions.base import Distribution
 from bayesrun.distributions.mixtures import Choice, Mixture, ZeroInflated
@@ -15,15 +15,16 @@ from bayesrun.distributions.registry import FAMILIES, bind, make
 from bayesrun.distributions.wrappers import Censored, Ordered, Relabelled
 from bayesrun.errors import ModelError, did_you_mean, listing, located
 from bayesrun.model.expressions.indexing import label_texts
-from bayesrun.model.expressions.labels import truth_values
-from bayesrun.model.expressions.scope import Scope
+from bayesrun.model.expressions.labels import as_number, truth_values
+from bayesrun.model.expressions.scope import Scope, labels_taken
 from bayesrun.model.expressions.values import Value, counting, matched, shape_text, state_numbers
 from bayesrun.model.expressions.written import arguments
 from bayesrun.model.ranges import range_of_support
+from bayesrun.model.statements.data import with_gaps
 from bayesrun.model.variables import Labels
 from bayesrun.syntax import nodes as ast
 
-_CATEGORIES = ("Categorical", "OrderedLogistic")
+CATEGORIES = ("Categorical", "OrderedLogistic")
 
 
 class Lowered(NamedTuple):
@@ -56,10 +57,13 @@ class Lowering:
     """Lowers the distributions of one statement, whose array arguments must all have the same rows.
 
     A `censored` of False leaves out `Censored`, as predictions do. `ordered_along` is the axis for `Ordered`.
+    `observed` is a likelihood's left side.
     """
 
-    def __init__(self, censored: bool = True, ordered_along: Axis | None = None) -> None:
-        self.censored, self.ordered_along = censored, ordered_along
+    def __init__(
+        self, censored: bool = True, ordered_along: Axis | None = None, observed: ast.Expression | None = None
+    ) -> None:
+        self.censored, self.ordered_along, self.observed = censored, ordered_along, observed
         self.rows = Value(ONE)
         self.labels: Labels | None = None
 
@@ -83,6 +87,9 @@ class Lowering:
                 )
             if node.given:
                 raise ModelError("a distribution takes no `|`", node.given[0].span, "give its parameters as arguments")
+            if node.function in WRAPPERS and (bounds := [n for n in node.named if n.name in ("lower", "upper")]):
+                hint = "truncate the distributions inside it, which keeps their weights as they are"
+                raise ModelError(f"`{node.function}` cannot be truncated as a whole", bounds[0].span, hint)
             distribution = WRAPPERS.get(node.function, Lowering._family)(self, scope, node)
             return distribution if states is None else self._over_states(distribution, states)
 
@@ -128,12 +135,14 @@ class Lowering:
     def _mixture(self, scope: Scope, node: ast.Call) -> Distribution:
         given = arguments(node, ("weights", "components"), 2)
         weights, listed = self._argument(scope.number, given["weights"], 1), given["components"]
-        self.labels = None
+        labels, self.labels = self.labels, None
         if isinstance(listed, ast.List):
             components = [self.lower(scope, item) for item in listed.items]
         elif isinstance(listed, ast.Comprehension) and len(listed.binders) == 1:
             (binder,) = listed.binders
             values = scope.binder_values(binder.values)
+            if isinstance(labels, tuple) and values.shape == weights.shape == (len(labels),):
+                values = matched(values._replace(labels=(labels_taken(values),)), Value(ONE, values.dims, (labels,)))
             picks = (values.moved({values.dims[0]: Constant(at)}, (), ()) for at in range(values.shape[0]))
             components = [self.lower(scope.bind(binder.name, pick), listed.body) for pick in picks]
         else:
@@ -160,11 +169,17 @@ class Lowering:
         inner = self.lower(scope, given["distribution"])
         if not self.censored:
             return inner
-        flags: list[Expr] = [
-            self._argument(scope.condition, given[side], 0).expr if side in given else ZERO
-            for side in ("right", "left")
-        ]
-        return Censored(inner, *flags)
+        return Censored(
+            inner, *(self._flag(scope, given[side]) if side in given else ZERO for side in ("right", "left"))
+        )
+
+    def _flag(self, scope: Scope, node: ast.Expression) -> Expr:
+        """It may be missing where the value itself is."""
+        flag = self._argument(scope.condition, node, 0).expr
+        if self.observed is None or not (isinstance(flag, Constant) and flag.extent.has_gaps):
+            return flag
+        values = with_gaps(self._argument(scope.number, self.observed, 0).expr)
+        return where(Constant(np.isnan(values.values), values.axes), 0, flag)
 
     def _ordered(self, scope: Scope, node: ast.Call) -> Distribution:
         axis, self.ordered_along = self.ordered_along, None
@@ -182,7 +197,7 @@ class Lowering:
                 f"a node with states cannot have a {name} distribution", hint="remove its states, or use a table"
             )
         low, high, _ = range_of_support(distribution)
-        if name in _CATEGORIES:
+        if name in CATEGORIES:
             return Relabelled(distribution, self.categories(innermost(distribution), states, complete=True))
         if name in ("Bernoulli", "NoisyOr"):
             if (meanings := truth_values(states)) is None:
@@ -195,6 +210,14 @@ class Lowering:
                 hint="list every value as a state, truncate with `lower =` and `upper =`, or remove the states",
             )
         return Relabelled(distribution, np.array(numbers, dtype=np.float64))
+
+    def require_numbered(self, distribution: Distribution, hint: str) -> None:
+        """Categories are 1, 2, ... in order. Other numbers as their labels would seem to be what is drawn."""
+        if innermost(distribution).name in CATEGORIES and isinstance(self.labels, tuple):
+            texts = label_texts(self.labels)
+            if None not in (numbers := list(map(as_number, texts))) and numbers != list(range(1, len(texts) + 1)):
+                message = f"these categories are labelled {listing(texts)}, but are drawn as 1 to {len(texts)}"
+                raise ModelError(message, hint=hint)
 
     def categories(self, distribution: Distribution, states: tuple[str, ...], complete: bool) -> np.ndarray:
         """The category, from 1, that each state stands for: by label if the probabilities have any, else in order."""

@@ -13,25 +13,19 @@ from bayesrun.distributions.continuous import Uniform
 from bayesrun.distributions.family import Family
 from bayesrun.distributions.improper import Jeffreys
 from bayesrun.distributions.signature import Role
-from bayesrun.errors import BayesError, ModelError, listing, raise_all
+from bayesrun.errors import ModelError, listing, try_each
 from bayesrun.model.laws import Law
 
 _HINT = "it serves a location, a scale, a probability or a Poisson rate; otherwise name a prior, such as `Flat()`"
 
 
 def resolve_jeffreys(laws: Sequence[Law]) -> list[Law]:
-    resolved: list[Law] = []
-    errors: list[BayesError] = []
-    for law in laws:
-        if isinstance(law.distribution, Jeffreys):
-            try:
-                prior = law.distribution.resolve(_role(law, laws))
-                law = Law(law.name, law.plate, law.value, prior, law.span)
-            except ModelError as error:
-                errors.append(error)
-        resolved.append(law)
-    raise_all(errors)
-    return resolved
+    def resolved(law: Law) -> Law:
+        if not isinstance(law.distribution, Jeffreys):
+            return law
+        return Law(law.name, law.plate, law.value, law.distribution.resolve(_role(law, laws)), law.span)
+
+    return try_each(resolved, laws)
 
 
 def _role(prior: Law, laws: Sequence[Law]) -> Role:

@@ -9,7 +9,7 @@ import numpy as np
 from bayesrun.algebra.arrays import positions_of
 from bayesrun.algebra.build import ONE
 from bayesrun.algebra.evaluate import evaluate
-from bayesrun.algebra.graph import Array, Axis, Constant, Positions, Take, Variable
+from bayesrun.algebra.graph import Array, Axis, Constant, Positions, Take
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.distributions.categorical import Multinomial
 from bayesrun.distributions.wrappers import Censored
@@ -28,8 +28,8 @@ from bayesrun.model.expressions.values import (
 )
 from bayesrun.model.laws import Law, Summary
 from bayesrun.model.partial_rows import split_counts
-from bayesrun.model.statements.data import with_unknown_gaps
-from bayesrun.model.statements.distributions import Lowered, Lowering, innermost
+from bayesrun.model.statements.data import with_gaps, with_unknown_gaps
+from bayesrun.model.statements.distributions import CATEGORIES, Lowered, Lowering, innermost
 from bayesrun.model.statements.namespace import Namespace
 from bayesrun.model.statements.regions import Region, base_of, binds, region_of, unbound
 from bayesrun.model.statements.unknowns import flat_law, widen
@@ -72,7 +72,7 @@ def lower_likelihood(names: Namespace, statement: ast.Likelihood) -> Observation
     scope = Scope(names)
     region = region_of(scope, target) if binds(target) else Region(scope, (), target.span)
     whole = scope.lower(base_of(target))
-    lowering = Lowering()
+    lowering = Lowering(observed=unbound(target))
     lowered = lowering.result(lowering.lower(region.scope, statement.distribution))
     if isinstance(whole, Summary) and not isinstance(target, ast.Index):
         return _summarised(name, whole, lowered, statement)
@@ -111,7 +111,9 @@ def lower_likelihood(names: Namespace, statement: ast.Likelihood) -> Observation
 def _numbers(data: Value, lowering: Lowering, lowered: Lowered, name: str) -> Value:
     """Text counts as the category of its label."""
     family = innermost(lowered.distribution)
-    if data.states is None or family.name not in ("Categorical", "OrderedLogistic") or data.doubt:
+    if data.states is None:
+        lowering.require_numbered(family, f"give the probabilities of 1, 2, ... with no labels, or make `{name}` text")
+    if data.states is None or family.name not in CATEGORIES or data.doubt:
         return numeric(data)
     if not isinstance(lowered.labels, tuple):
         if state_numbers(data.states) is not None:
@@ -157,16 +159,12 @@ def _summarised(name: str, summary: Summary, lowered: Lowered, statement: ast.Li
 
 def _check_support(names: Namespace, observation: Observation, statement: ast.Likelihood) -> None:
     law = observation.law
-    gaps: dict[Variable, np.ndarray] = {variable: np.full((1, variable.size), np.nan) for variable in law.variables}
-    value = law.value
-    if gaps:
-        dims = (law.plate, *value.dims)
-        value = Array(Constant(evaluate(Array(value.expr, dims), gaps)[0], dims), value.dims)
+    value = Array(with_gaps(law.value.expr), law.value.dims)
     outside = law.distribution.outside(value, provably=True)
     assert isinstance(outside, Constant)
     if not law.plate.size or not (outside.values == 1).any():
         return
-    row = int(np.argmax(evaluate(Array(outside, (law.plate,)), {})[0] == 1))
+    row = int(np.argmax(outside.values == 1))
     shown = evaluate(Array(substitute(value.expr, {law.plate: Constant(row)}), value.dims), {})[0]
     text = "[" + ", ".join(map(number_text, shown.ravel().tolist())) + "]" if shown.ndim else number_text(float(shown))
     position = int(observation.places()[row, 0])

@@ -8,12 +8,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayesrun.algebra.arrays import covered, positions_of, unravel
-from bayesrun.algebra.build import ONE, flat_position, row_major, select
+from bayesrun.algebra.build import ONE, ZERO, flat_position, row_major, select
 from bayesrun.algebra.evaluate import evaluate
 from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, shape_of
-from bayesrun.algebra.rewrite import substitute
 from bayesrun.errors import ModelError, Span, located
 from bayesrun.model.expressions.scope import Scope
 from bayesrun.model.expressions.values import Value, as_text, common_states, matched, shape_text, translated
@@ -58,12 +58,9 @@ def base_of(target: ast.Expression) -> ast.Expression:
 
 def key_of(target: ast.Expression) -> str | None:
     """The name that a left side defines: `x`, or `table.column`."""
-    match base_of(target):
-        case ast.Name(name=name):
-            return name
-        case ast.Field(base=ast.Name(name=table), name=column):
-            return f"{table}.{column}"
-    return None
+    if isinstance(base := base_of(target), ast.Name):
+        return base.name
+    return f"{base.base.name}.{base.name}" if isinstance(base, ast.Field) and isinstance(base.base, ast.Name) else None
 
 
 def binds(target: ast.Expression) -> bool:
@@ -114,22 +111,42 @@ def _bind(scope: Scope, name: str, values: Value) -> Scope:
 def each_once(parts: Sequence[Positions | slice], size: int) -> bool:
     """Whether some positions below `size` are, between them, all of those and none twice."""
     count = sum([part.stop - part.start if isinstance(part, slice) else len(part) for part in parts])
-    return count == size and (size == 1 or _between_them(parts, size))
+    return count == size and (size == 1 or bool(taken_by(parts, size).all()))
 
 
-def _between_them(parts: Iterable[Positions | slice], size: int) -> bool:
+def taken_by(parts: Iterable[Positions | slice], size: int) -> NDArray[np.bool_]:
     taken = np.zeros(size, bool)
     for part in parts:
         taken[part] = True
-    return bool(taken.all())
+    return taken
+
+
+def first_overlap(parts: Sequence[Positions | slice], size: int) -> tuple[int, int, int] | None:
+    """A position that is taken twice, and the parts that take it first and second."""
+    owner = np.full(size, -1)
+    for number, part in enumerate(parts):
+        at = np.r_[part]
+        if len(twice := at[(owner[at] >= 0) | (np.bincount(at)[at] > 1)]):
+            return int(twice[0]), number if owner[twice[0]] < 0 else int(owner[twice[0]]), number
+        owner[at] = number
+    return None
 
 
 class Layout:
     """The index domain of an array that regions define, and the place in it of each region's elements."""
 
+    # As they are for a name with no indices
+    domain: tuple[Labels, ...] = ()
+    shape: tuple[int, ...] = ()
+    places: Sequence[Expr] = (ZERO,)
+    complete = True
+    _covered: Sequence[Positions | slice] = (slice(0, 1),)
+
     def __init__(self, name: str, regions: Sequence[Region], fixed: tuple[Labels, ...] | None = None) -> None:
         """Labels in `fixed` come first in the domain, whether or not a region takes them."""
         self.name, self.regions = name, regions
+        if len(regions) == 1 and not regions[0].indices:
+            return
         indices = [region.leading() for region in regions]
         for region, own in zip(regions, indices, strict=True):
             if len(own) != len(indices[0]):
@@ -138,14 +155,16 @@ class Layout:
         columns = [
             self._label(values, fixed[slot] if fixed else ()) for slot, values in enumerate(zip(*indices, strict=True))
         ]
-        self.domain: tuple[Labels, ...] = tuple(labels for labels, _ in columns)
+        self.domain = tuple(labels for labels, _ in columns)
         self.shape = tuple(map(len, self.domain))
         regions[0].scope.names.budget.require(math.prod(self.shape), f"`{name}`", regions[0].span)
         self.places = [flat_position([at[piece] for _, at in columns], self.shape) for piece in range(len(regions))]
         self._covered = [covered(place, region.axes) for region, place in zip(regions, self.places, strict=True)]
         self.complete = each_once(self._covered, math.prod(self.shape))
-        if not self.complete:
-            self._refuse_overlaps()
+        if not self.complete and (overlap := first_overlap(self._covered, math.prod(self.shape))):
+            position, first, second = overlap
+            hint = f"it is also defined on line {regions[first].span.line}; define each element once"
+            raise ModelError(f"`{self.element_name(position)}` is defined twice", regions[second].span, hint)
 
     def _label(self, indices: Sequence[Value], fixed: Labels) -> tuple[Labels, list[Expr]]:
         """One dimension's labels, and each region's positions along it."""
@@ -163,7 +182,7 @@ class Layout:
         size = int(max([own.extent.high for own in taken], default=0)) - start + 1
         if all(own.extent.whole for own in taken) and size <= sum([math.prod(shape_of(own.axes)) for own in taken]):
             places = {own: own - start for own in (*constants, *taken)}
-            if _between_them([covered(places[own], own.axes) for own in taken], size):
+            if taken_by([covered(places[own], own.axes) for own in taken], size).all():
                 return range(start, start + size), [places[own] for own in constants]
         numbers = np.unique(np.concatenate([own.values.ravel() for own in taken]))
         return tuple(numbers.tolist()), [Constant(np.searchsorted(numbers, own.values), own.axes) for own in constants]
@@ -175,17 +194,6 @@ class Layout:
         texts = tuple(dict.fromkeys([*map(str, fixed), *(states[code] for code in dict.fromkeys(codes.tolist()))]))
         position = {text: at for at, text in enumerate(texts)}
         return texts, [translated(value.expr, [position.get(state, 0) for state in states]) for value in values]
-
-    def _refuse_overlaps(self) -> None:
-        owner = np.full(math.prod(self.shape), -1)
-        for piece, (region, place) in enumerate(zip(self.regions, self.places, strict=True)):
-            positions = region.positions(place)
-            if (twice := (owner[positions] >= 0) | (np.bincount(positions)[positions] > 1)).any():
-                position = int(positions[twice][0])
-                first = self.regions[owner[position]].span if owner[position] >= 0 else region.span
-                hint = f"it is also defined on line {first.line}; define each element once"
-                raise ModelError(f"`{self.element_name(position)}` is defined twice", region.span, hint)
-            owner[positions] = piece
 
     @cached_property
     def owner(self) -> Positions:
@@ -211,24 +219,21 @@ class Layout:
                 raise ModelError(message, region.span, "every element of an array has the same shape")
         first = first.fresh()
         pieces = [matched(piece, first) if piece.dims else piece for piece in common_states(pieces)]
-        labels = (*self.domain, *first.labels)
-        only = self.regions[0]
+        labels, states, only = (*self.domain, *first.labels), pieces[0].states, self.regions[0]
         if len(pieces) == 1 and shape_of(only.axes) == self.shape and _are_in_order(self.places[0], only.axes):
             return pieces[0]._replace(dims=(*only.axes, *first.dims), labels=labels)
         dims = tuple(map(Axis, self.shape))
         owner = self.owner.reshape(self.shape)
-        options = []
-        for region, place, piece in zip(self.regions, self.places, pieces, strict=True):
+        for at, (region, place) in enumerate(zip(self.regions, self.places, strict=True)):
             row = np.zeros(owner.size, np.intp)
             row[region.positions(place)] = np.arange(region.size)
             # Flat, since NumPy 2.4 unravels a long array of one column wrongly.
             indices = np.unravel_index(row, shape_of(region.axes)) if region.axes and region.size else ()
-            at = {
-                axis: Constant(own.reshape(self.shape), dims) for axis, own in zip(region.axes, indices, strict=False)
-            }
-            options.append(substitute(piece.expr, at) if region.size else Constant(0.0))
-        expr = select(Constant(np.where(owner >= 0, owner, owner.max(initial=0)), dims), options)
-        return Value(expr, (*dims, *first.dims), labels, pieces[0].states, self.mask(dims))
+            moves = dict(zip(region.axes, (Constant(own.reshape(self.shape), dims) for own in indices), strict=False))
+            pieces[at] = pieces[at].moved({**moves}, (), ()) if region.size else Value(ZERO)
+        which = Constant(np.where(owner >= 0, owner, owner.max(initial=0)), dims)
+        mask = self.mask(dims) & select(which, [piece.mask for piece in pieces])
+        return Value(select(which, [piece.expr for piece in pieces]), (*dims, *first.dims), labels, states, mask)
 
 
 def _are_in_order(place: Expr, axes: tuple[Axis, ...]) -> bool:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import re
+import sys
 from collections.abc import Sequence
-from itertools import islice, product
+from itertools import chain, count, product
+from typing import Literal
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from bayesrun.algebra.graph import Array, Constant, Expr, Positions, Take
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.distributions.mixtures import Choice
-from bayesrun.errors import BayesError, ModelError, listing, located, raise_all
+from bayesrun.errors import BayesError, ModelError, listing, located, try_each
 from bayesrun.model.expressions.indexing import first_where
 from bayesrun.model.expressions.labels import match_state, truth_values
 from bayesrun.model.expressions.scope import Scope
@@ -40,29 +42,26 @@ from bayesrun.syntax import nodes as ast
 # A row this close to summing to 1 is rescaled, with a note unless it is closer than the second.
 _RESCALED, _UNREMARKED = 0.005 + 1e-12, 1e-6
 _ROUNDING = 1e-14  # is left alone, so that a saved table reads back digit for digit
+_RESCALING = "line {}: the row sums to {:.8g}, and was rescaled to 1"
 
 
 class Lookup:
     """Which of a statement's rows applies to each combination of some discrete values."""
 
     def __init__(self, region: Region, keys: Sequence[ast.Expression], rows: Sequence[ast.Row], width: int) -> None:
-        self.region, self.names = region, [key.span.text for key in keys]
+        self.region, self._written = region, keys
         self.keys = [self._key(region.scope, key) for key in keys]
         self.states = [key.states or () for key in self.keys]
         shape = tuple(map(len, self.states))
         hint = "use fewer parents, add nodes in between, or use `NoisyOr`"
         region.scope.names.budget.require(math.prod(shape) * (width + 1), "this table", region.span, hint)
-        if type(rows) is ast.PlainRows and rows.keys == list(islice(product(*self.states), len(rows) + 1)):
-            self.which: Positions = np.arange(len(rows)).reshape(shape)
-            return
+        if type(rows) is ast.PlainRows and len(rows) == math.prod(shape):
+            found = list(map(dict(zip(rows.keys, count())).get, product(*self.states)))
+            if None not in found:
+                self.which: Positions = np.array(found).reshape(shape)
+                return
         self.which = np.full(shape, -1)
-        faults: list[BayesError] = []
-        for position, row in enumerate(rows):
-            try:
-                self._claim(row, position)
-            except BayesError as error:
-                faults.append(error)
-        raise_all(faults)
+        try_each(lambda at: self._claim(rows[at], at), range(len(rows)))
         if (self.which < 0).any():
             missing = np.argwhere(self.which < 0)
             shown = (", ".join(states[i] for states, i in zip(self.states, at, strict=True)) for at in missing[:4])
@@ -84,9 +83,10 @@ class Lookup:
             return value
 
     def _claim(self, row: ast.Row, position: int) -> None:
+        names = [key.span.text for key in self._written]
         if len(row.keys) != len(self.keys):
             hint = (
-                f"start it with a state for each of {listing(self.names)}, then `:`"
+                f"start it with a state for each of {listing(names)}, then `:`"
                 if self.keys
                 else "without parents after `|`, give just the probabilities, in the order of the states"
             )
@@ -94,7 +94,7 @@ class Lookup:
                 f"this row has {len(row.keys)} states before its colon, not {len(self.keys)}", row.span, hint
             )
         index: list[int | slice] = []
-        for key, value, states, name in zip(row.keys, self.keys, self.states, self.names, strict=True):
+        for key, value, states, name in zip(row.keys, self.keys, self.states, names, strict=True):
             if isinstance(key, ast.Star):
                 index.append(slice(None))
             elif key.text in states:
@@ -142,25 +142,23 @@ def lower_table(
 def _lower_table(
     region: Region, table: ast.Table, states: tuple[str, ...] | None, notes: list[str]
 ) -> Lowered | tuple[list[Column], Floats]:
-    scope, name = region.scope, table.target.span.text
     found = Lookup(region, table.parents, table.rows, len(states or ()))
     columns = found.columns()
-    if columns is not None and (numbers := _tidy_numbers(table.rows, len(states or ()))) is not None:
-        return columns, numbers[found.which]
+    if columns is not None and (numbers := _plain_probabilities(table.rows, states, notes)) is not None:
+        return columns, numbers.take(found.which, 0)
+    scope, name = region.scope, table.target.span.text
     drawn = [len(row.entries) == 1 and _names_a_distribution(row.entries[0]) for row in table.rows]
     if states is None and not all(drawn):
         raise ModelError(
             f"`{name}` has no states for these probabilities", region.span, f"declare them: `node {name}: {{a, b}}`"
         )
-    faults: list[BayesError] = []
-    rows: list[Value] = []
-    for row in (row for row, is_drawn in zip(table.rows, drawn, strict=True) if not is_drawn):
-        try:
-            with located(row.span):
-                rows.append(_probabilities(scope, row, states or (), notes))
-        except BayesError as error:
-            faults.append(error)
-    raise_all(faults)
+
+    def probabilities(row: ast.Row) -> Value:
+        with located(row.span):
+            return _probabilities(scope, row, states or (), notes)
+
+    written = (row for row, is_drawn in zip(table.rows, drawn, strict=True) if not is_drawn)
+    rows = try_each(probabilities, written)
     lowering = Lowering()
     if any(drawn):
         options = [
@@ -178,17 +176,22 @@ def _lower_table(
     return lowering.result(over_positions(Array(substitute(whole.expr, {whole.dims[0]: found.row()}), whole.dims[1:])))
 
 
-def _tidy_numbers(rows: Sequence[ast.Row], width: int) -> Floats | None:
-    """The usual table, of written probabilities with nothing to remark on, needs no expressions."""
-    if type(rows) is not ast.PlainRows or set(map(len, rows.numbers)) != {width} or min(map(min, rows.numbers)) < 0:
+def _plain_probabilities(rows: Sequence[ast.Row], states: tuple[str, ...] | None, notes: list[str]) -> Floats | None:
+    """The usual table, of written numbers with no fault, needs no expressions."""
+    if type(rows) is not ast.PlainRows:
         return None
-    sums = list(map(sum, rows.numbers))
+    written = [(1 - own[0], *own) if len(own) == 1 else own for own in rows.numbers] if states == BOOL else rows.numbers
+    sums = list(map(sum, written))
     worst = max(max(sums) - 1, 1 - min(sums))
-    if worst > _UNREMARKED:
+    if set(map(len, written)) != {len(states or ())} or min(chain(*written)) < 0 or worst > _RESCALED:
         return None
-    if worst < _ROUNDING:
-        return np.array(rows.numbers)
-    return np.array(rows.numbers) / np.array([1 if abs(own - 1) < _ROUNDING else own for own in sums])[:, None]
+    if worst > _UNREMARKED:
+        line, start = rows.span.line, rows.span.start
+        for row, own in zip(rows, sums, strict=True):
+            line, start = line + row.span.source.text.count("\n", start, row.span.start), row.span.start
+            notes += [_RESCALING.format(line, own)] * (abs(own - 1) > _UNREMARKED)
+    divisors: Floats = np.array([1.0 if abs(own - 1) < _ROUNDING else own for own in sums])
+    return np.array(written, np.float64) / divisors[:, None]
 
 
 def _names_a_distribution(node: ast.Expression) -> bool:
@@ -229,7 +232,7 @@ def _probabilities(scope: Scope, row: ast.Row, states: tuple[str, ...], notes: l
             f"this row sums to {worst:.6g}, not 1", hint="a row gives the probability of each of the node's own states"
         )
     if abs(worst - 1) > _UNREMARKED:
-        notes.append(f"line {row.span.line}: the row sums to {worst:.8g}, and was rescaled to 1")
+        notes.append(_RESCALING.format(row.span.line, worst))
     return entries if abs(worst - 1) < _ROUNDING else entries.holding(entries.expr / sums)
 
 
@@ -240,27 +243,33 @@ def _check_range(entries: Expr, most: float, what: str) -> None:
         raise ModelError(f"{what} cannot be {'NA' if bad != bad else f'{bad:g}'}", hint=hint)
 
 
-def _single(scope: Scope, row: ast.Row, statement: str) -> Value:
-    entries = _entries(scope, row)
-    if entries.shape != (1,):
-        message = f"a row of a {statement} has one number"
-        raise ModelError(message, row.span, "write a row for each combination of states")
-    return Value(arrays.element(entries.array, 0))
+def _singles(scope: Scope, rows: Sequence[ast.Row], statement: Literal["utility", "factor"]) -> Value:
+    """The one number of each row."""
+    if type(rows) is ast.PlainRows and all(
+        len(own) == 1 and (own[0] >= 0 or statement == "utility") for own in rows.numbers
+    ):
+        return from_numbers([own[0] for own in rows.numbers])
+    values = []
+    for row in rows:
+        with located(row.span):
+            if (entries := _entries(scope, row)).shape != (1,):
+                raise ModelError(
+                    f"a row of a {statement} has one number", hint="write a row for each combination of states"
+                )
+            values.append(Value(arrays.element(entries.array, 0)))
+            if statement == "factor":
+                _check_range(values[-1].expr, sys.float_info.max, "a factor's value")
+    return stacked(values)
 
 
 def lower_utility(scope: Scope, node: ast.Tabled) -> Value:
     found = Lookup(Region(scope, (), node.span), node.parents, node.rows, 1)
-    return Value(arrays.at(stacked([_single(scope, row, "utility") for row in node.rows]).array, found.row()))
+    return Value(arrays.at(_singles(scope, node.rows, "utility").array, found.row()))
 
 
 def lower_factor(region: Region, factor: ast.Factor) -> TableFactor | Potential:
     found = Lookup(region, factor.variables, factor.rows, 1)
-    values = []
-    for row in factor.rows:
-        with located(row.span):
-            values.append(_single(region.scope, row, "factor"))
-            _check_range(values[-1].expr, np.finfo(np.float64).max, "a factor's value")
-    whole, columns = stacked(values), found.columns()
+    whole, columns = _singles(region.scope, factor.rows, "factor"), found.columns()
     if columns is not None and (numbers := whole.known()) is not None:
         return TableFactor(columns, numbers[found.which], factor.span)
     plate, indices = arrays.unravel(region.axes)

@@ -16,7 +16,7 @@ from bayesrun.algebra.rewrite import substitute
 from bayesrun.distributions.base import Distribution
 from bayesrun.distributions.joint import Joint
 from bayesrun.distributions.wrappers import Ordered
-from bayesrun.errors import BayesError, ModelError, Span, located, raise_all
+from bayesrun.errors import ModelError, Span, located, try_each
 from bayesrun.model.declarations import Definition
 from bayesrun.model.expressions.indexing import label_texts
 from bayesrun.model.expressions.labels import number_text
@@ -74,7 +74,8 @@ class Unknown:
         self._trailing = self._shape_of_one()
         if like is not None and len(like.dims) > len(self._trailing):
             self._trailing = like.labels
-        first = next(at for at, statement in enumerate(self._statements) if not isinstance(statement, ast.Let))
+        random = [not isinstance(statement, ast.Let) for statement in self._statements]
+        first = random.index(True)
         role = role or ("prior" if isinstance(self._statements[first], ast.Prior) else "node")
         domain = (*self.layout.domain, *self._trailing)
         self.variable = RandomVariable(name, domain, self._states, role, self.targets[first].span)
@@ -82,15 +83,11 @@ class Unknown:
         for lowered in self._lowered.values():
             widen(self.variable, lowered.distribution)
         self.value = self._assemble()
-
-    @cached_property
-    def existing(self) -> Positions | None:
-        """The variable's elements that are random, or None if all are."""
-        random = [not isinstance(statement, ast.Let) for statement in self._statements]
-        if self.layout.complete and all(random):
-            return None
-        owned = np.array([*random, False])[self.layout.owner]
-        return None if owned.all() else np.flatnonzero(np.repeat(owned, self.variable.size // len(owned)))
+        # The variable's elements that are random, or None if all are
+        self.existing: Positions | None = None
+        owned = None if self.layout.complete and all(random) else np.array([*random, False])[self.layout.owner]
+        if owned is not None and not owned.all():
+            self.existing = np.flatnonzero(np.repeat(owned, self.variable.size // len(owned)))
 
     @cached_property
     def is_plain(self) -> bool:
@@ -167,6 +164,8 @@ class Unknown:
             distribution = lowering.lower(region.scope, node, self._states)
             with located(node.span):
                 distribution = self._component(at, distribution, lowering.rows.dims)
+                if self._states is None and not self._predictive:
+                    lowering.require_numbered(distribution, f"make them its states: `node {self.name}: {{...}} ~ ...`")
                 if lowering.rows.dims and region.indices and region.indices[-1] is not None and not self._predictive:
                     raise ModelError(
                         f"each element of `{self.name}` is a single draw, "
@@ -197,18 +196,13 @@ class Unknown:
 
     def laws(self) -> list[Law]:
         if self._laws is None:
-            laws: list[Law] = []
-            faults: list[BayesError] = []
             drawn = [
                 at for at, s in enumerate(self._statements) if isinstance(s, ast.Prior | ast.Nodes) and s.distribution
             ]
             parts: list[int | ast.Table] = [*drawn, *self._tables]
-            for part in parts:
-                try:
-                    laws.append(self._declared_law(part) if isinstance(part, int) else self._table_law(part))
-                except BayesError as error:
-                    faults.append(error)
-            raise_all(faults)
+            laws = try_each(
+                lambda own: self._declared_law(own) if isinstance(own, int) else self._table_law(own), parts
+            )
             self._laws = [law for law in laws if law.plate.size]
         return self._laws
 
