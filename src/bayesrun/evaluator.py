@@ -184,7 +184,8 @@ class Evaluator:
         """`planner` is one for other data."""
         if given is None:
             return Context(planner or self.planner, settings)
-        return Context(planner or self.planner, settings, Situation(conditions_from(self.model, given)))
+        situation = Situation(conditions_from(self.model, given))
+        return Context(planner or self.planner, settings, situation, premise=situation)
 
     def run(self, settings: Settings, planner: Planner | None = None) -> tuple[list[Reply], Sequence[str]]:
         """The replies to the file's queries, and the notes on the model."""

@@ -60,3 +60,15 @@ def test_the_evidence_of_rows_on_a_network(more, monkeypatch):
 def test_a_table_with_no_rows_still_gets_the_columns(method):
     scored = bayesrun.loads(NETWORK, {"rows": 0}).score("P(Y)", {"X": []}, method=method)
     assert scored == {"X": [], "P(Y = no)": [], "P(Y = yes)": []}
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("100 * P(Y = yes | do(X = yes))", [70, 55]),
+        ("P(Y = yes | do(X = yes)) - P(Y = yes | do(X = no))", [0.4, 0.55]),
+        ("sum([P(Y = yes | X = yes) for k in 1..2])", [1.4, 1.1]),
+    ],
+)
+def test_the_targets_of_arithmetic_are_not_evidence(query, expected):
+    assert each(query, {"G": [True, False], "Y": ["yes", "no"]}).value == pytest.approx(expected)

@@ -21,7 +21,7 @@ from bayesrun.model.statements.build import edge_scope
 from bayesrun.model.statements.regions import unbound
 from bayesrun.model.variables import Element, RandomVariable
 from bayesrun.native.kernels import Floats, Ints
-from bayesrun.queries.rows.each import match_columns
+from bayesrun.queries.rows.each import match_names
 from bayesrun.syntax import nodes as ast
 
 
@@ -158,7 +158,7 @@ class Numbering:
         return cells
 
     def _columns(self, source: Spreadsheet) -> dict[str, Element]:
-        named = match_columns(self.model, source.record.fields, source.name)
+        named = match_names(self.model.by_name, source.record.fields, source.name)
         nodes = {heading: place for heading, place in named.items() if place[0] in self.first}
         if not nodes.keys() & source.headings:
             hint = f"write `learn nodes, ...`, or name nodes after its columns: {_quoted(source.headings)}"

@@ -17,7 +17,7 @@ class Grid(NamedTuple):
     rows: Sequence[Sequence[str]]
     aligned: str
     header: bool = True
-    styles: Sequence[str] = ()
+    numbered: bool = False  # in its first column
     shares: Sequence[float | None] = ()
 
 

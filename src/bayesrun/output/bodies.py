@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from bayesrun.output.blocks import QUIET, Block, Grid, Words, sentence
 from bayesrun.output.numbers import number, probability, with_error
+from bayesrun.output.values import by_sort, equations, table_cells
 from bayesrun.posteriors.base import MONTE_CARLO, Form
 from bayesrun.queries.question import Result
 from bayesrun.queries.reply import Reply
 
-_MOST_ROWS, _LONGEST_FORM = 20, 320
+_MOST_ROWS, _MOST_RULES, _LONGEST_FORM = 20, 64, 320
 
 
 def title(answer: Reply) -> str:
@@ -45,7 +46,7 @@ def _inline(value: Any, error: Any = None) -> str:
         errors = error if isinstance(error, list) and len(error) == len(value) else [None] * len(value)
         return f"[{', '.join(map(_inline, value, errors))}]"
     if isinstance(value, dict):
-        return ", ".join(f"{key}: {_inline(item)}" for key, item in value.items())
+        return equations({key: _inline(item) for key, item in value.items()})
     return with_error(value, error)
 
 
@@ -69,24 +70,22 @@ def _numbers(result: Result) -> list[Block]:
     return [Grid(rows, ">" * len(rows[0]), header=False)] if rows[0] else [sentence(_inline(value))]
 
 
-def table_cells(value: Any, error: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
-    if not isinstance(value, dict):
-        yield keys, value, error
-        return
-    for key, item in value.items():
-        yield from table_cells(item, error.get(key) if isinstance(error, dict) else None, (*keys, key))
-
-
 def _probabilities(value: Any, error: Any, names: Sequence[str] = ()) -> list[Block]:
     """A row for each cell. A state that repeats the one above it is left blank."""
-    rows, shares, above = [], [], tuple[str, ...]()
-    for keys, share, own in table_cells(value, error):
-        same = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(keys, above, strict=False)))
-        rows.append([*[""] * same, *keys[same:], probability(share, own)])
-        shares.append(share)
-        above = keys
-    header = [[*names, ""]] if len(names) > 1 else []
-    return [Grid([*header, *rows], "<" * (len(above) + 1), bool(header), shares=shares)]
+    rows, shares = [[*names, ""]] if len(names) > 1 else [], []
+
+    def add(table: dict[str, Any], errors: Any, lead: list[str]) -> None:
+        for state, inner in table.items():
+            own = errors.get(state) if isinstance(errors, dict) else None
+            if isinstance(inner, dict):
+                add(inner, own, [*lead, state])
+            else:
+                rows.append([*lead, state, probability(inner, own)])
+                shares.append(inner)
+            lead = [""] * len(lead)
+
+    add(value, error, [])
+    return [Grid(rows, "<" * len(rows[0]), len(names) > 1, shares=shares)]
 
 
 def _table(result: Result) -> list[Block]:
@@ -117,40 +116,29 @@ def _statistics(value: dict[str, Any], error: Any) -> list[str]:
     error = error if isinstance(error, dict) else {}
     low, high = value["interval"]
     spread = high - low if isinstance(low, float) and isinstance(high, float) else None
-    ends = (
-        number(end, own, spread)
-        for end, own in zip(value["interval"], error.get("interval", (None, None)), strict=True)
-    )
+    low_error, high_error = error.get("interval", (None, None))
     return [
         with_error(value["mean"], error.get("mean"), spread),
         number(value["sd"], error.get("sd")),
         number(value["median"], error.get("median"), spread),
-        *ends,
+        number(low, low_error, spread),
+        number(high, high_error, spread),
     ]
 
 
 def _summary(result: Result) -> list[Block]:
     mean, sd, median, low, high = _statistics(result.value, result.mcse)
-    labelled = (("mean", mean), ("sd", sd), ("median", median), ("95% interval", f"[{low}, {high}]"))
-    figures = [
-        piece
-        for at, (label, text) in enumerate(labelled)
-        for piece in ((" " * (3 if at else 2) + label + " ", QUIET), (text, ""))
-    ]
+    figures = [("  mean ", QUIET), (mean, "")]
+    for label, text in ("sd", sd), ("median", median), ("95% interval", f"[{low}, {high}]"):
+        figures += (f"   {label} ", QUIET), (text, "")
     form = _form_in(result.value)
     return [*([sentence(form)] if form else []), figures]
 
 
 def _several(result: Result) -> list[Block]:
     errors = result.mcse if isinstance(result.mcse, dict) else {}
-    entries = {
-        name: own for name, own in result.value.items() if name != "joint" or not isinstance(result.detail, Form)
-    }
-    summaries = {
-        name: own for name, own in entries.items() if isinstance(own, dict) and isinstance(own.get("interval"), list)
-    }
-    tables = {name: own for name, own in entries.items() if isinstance(own, dict) and name not in summaries}
-    single = [[name, with_error(own, errors.get(name))] for name, own in entries.items() if not isinstance(own, dict)]
+    summaries, tables, numbers = map(by_sort(result.value).__getitem__, ("summary", "table", "number"))
+    single = [[name, with_error(own, errors.get(name))] for name, own in numbers.items()]
     lines: list[Block] = []
     if summaries:
         rows = [[name, *_statistics(own, errors.get(name)), _form_in(own)] for name, own in summaries.items()]
@@ -163,11 +151,8 @@ def _several(result: Result) -> list[Block]:
 
 def _assignment(result: Result) -> list[Block]:
     value, errors = result.value, result.mcse or {}
-    chance = (
-        with_error(value["probability"], errors.get("probability"))
-        if value["probability"]
-        else f"exp({number(value['log_probability'])})"
-    )
+    chance = with_error(value["probability"], errors.get("probability"))
+    chance = chance if value["probability"] else f"exp({number(value['log_probability'])})"
     states = [Grid(list(value["assignment"].items()), "<<", header=False)] if value["assignment"] else []
     return [*states, [("  probability ", QUIET), (chance, "")]]
 
@@ -179,20 +164,48 @@ def _rows(result: Result) -> list[Block]:
         rows = [list(map(number, row)) for row in itertools.islice(zip(*value.values(), strict=True), _MOST_ROWS)]
     else:
         cells = [{", ".join(keys): own for keys, own, _ in table_cells(row, None)} for row in value[:_MOST_ROWS]]
-        header = list(
-            dict.fromkeys(key for row, own in zip(cells, value, strict=False) if own is not None for key in row)
-        ) or [""]
+        header = list(dict.fromkeys(key for row in cells for key, own in row.items() if own is not None)) or [""]
         rows = [[_inline(row.get(key)) for key in header] for row in cells]
     numbered = [["row", *header], *([str(at), *row] for at, row in enumerate(rows, 1))]
     more = result.detail - len(rows)
     rest = [sentence(f"and {more:,} more rows; --output FILE writes them all", QUIET)] if more else []
-    return [Grid(numbered, ">" + "<" * len(header), styles=[QUIET]), *rest]
+    return [Grid(numbered, ">" + "<" * len(header), numbered=True), *rest]
 
 
-def _analysis(result: Result) -> list[Block]:
-    from bayesrun.output.analysis import BLOCKS
+def _prose(text: str) -> Words:
+    return Words(text.split(" "), " ")
 
-    return [Words(block.split(" "), " ") if isinstance(block, str) else block for block in BLOCKS[result.kind](result)]
+
+def _rest(count: int, shown: int, what: str) -> list[Block]:
+    return [_prose(f"and {count - shown:,} more {what}; --json gives them all")] if count > shown else []
+
+
+def _policy(result: Result) -> list[Block]:
+    found: list[Block] = []
+    for decision, rules in result.value.items():
+        states, utilities = result.detail[decision]
+        rows = [[decision, "", *(f"utility if {state}" for state in states)]]
+        for rule, own in zip(rules[:_MOST_RULES], utilities, strict=False):
+            condition = f"if {equations(rule['given'], ' and ')}" if rule["given"] else "always"
+            rows.append([condition, f"choose {rule['choose']}", *(number(utility, result.mcse) for utility in own)])
+        found += _prose(""), Grid(rows, "<<" + ">" * len(states)), *_rest(len(rules), _MOST_RULES, "rules")
+    return found[1:] or [_prose("there is no decision left to make")]
+
+
+def _records(result: Result) -> list[Block]:
+    """`detail` has any sentences to follow them."""
+    after = [*_rest(len(result.value), _MOST_ROWS, "rows"), *map(_prose, result.detail or ())]
+    if not (records := result.value[:_MOST_ROWS]):
+        return after
+    rows = [[key.replace("_", " ") for key in records[0]]]
+    for record, errors in zip(records, result.mcse or itertools.repeat({}), strict=False):
+        rows.append([_inline(record[key], errors.get(key)) for key in record])
+    return [Grid(rows, "".join("<" if isinstance(own, str | dict) else ">" for own in records[0].values())), *after]
+
+
+def _estimates(result: Result) -> list[Block]:
+    rows = [[name, "none" if own is None else _inline(own)] for name, own in result.value.items()]
+    return [Grid([["estimator", "parameters"], *rows], "<<")]
 
 
 _BODIES: dict[str, Callable[[Result], list[Block]]] = {
@@ -204,7 +217,9 @@ _BODIES: dict[str, Callable[[Result], list[Block]]] = {
     "rows": _rows,
     "names": lambda result: [Words(result.value or ["there is no such set" if result.value is None else "none"])],
     "edges": lambda result: [sentence(" -> ".join(pair)) for pair in result.value] or [sentence("none")],
-    **dict.fromkeys(("policy", "records", "estimates"), _analysis),
+    "policy": _policy,
+    "records": _records,
+    "estimates": _estimates,
     "lines": lambda result: [sentence(line) for line in result.value or ["none"]],
     "plain": lambda result: [
         sentence(_inline(result.value)),

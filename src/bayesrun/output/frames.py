@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesrun.errors import BayesError, listing
 from bayesrun.model.variables import Labels
-from bayesrun.output.bodies import table_cells
+from bayesrun.output.values import equations, sort_of, table_cells
 from bayesrun.queries.packed import Summaries, Tables
 from bayesrun.queries.question import Result
 from bayesrun.queries.reply import Reply
@@ -158,11 +158,11 @@ def _several(result: Result) -> Columns:
     rows: list[Columns] = []
     for name, own in result.value.items():
         errors = result.mcse.get(name) if isinstance(result.mcse, dict) else None
-        if not isinstance(own, dict):
+        if (sort := sort_of(own)) == "number":
             rows.append({"variable": name, "value": own, "mcse": errors})
-        elif isinstance(own.get("interval"), list):
+        elif sort == "summary":
             rows.append({"variable": name, **_summary(own, errors)})
-        elif not isinstance(own.get("parameters"), dict):  # a joint closed form has no row
+        elif sort == "table":
             rows += _states(name, own, errors)
     return _from_rows(rows, "variable")
 
@@ -206,7 +206,7 @@ def _policy(result: Result) -> Columns:
 def _records(result: Result) -> Columns:
     def cell(value: Any) -> Any:
         if isinstance(value, dict):
-            return ", ".join(f"{name} = {own}" for name, own in value.items())
+            return equations(value)
         return str(value) if isinstance(value, list) else float(value) if value in ("inf", "-inf") else value
 
     pairs = zip(result.value, result.mcse or [{}] * len(result.value), strict=True)

@@ -47,13 +47,9 @@ def probability(value: float | None, error: float | None = None) -> str:
     """To four places, so that a column lines up, unless that would hide how far it is from 0 or 1."""
     if value is None or error:
         return with_error(value, error)
-    return (
-        f"{value:.4f}"
-        if value in (0, 1) or 0.001 <= value <= 0.9999
-        else number(value)
-        if value > 0.5
-        else f"{value:.3g}"
-    )
+    if 0.001 <= value <= 0.9999 or value in (0, 1):
+        return f"{value:.4f}"
+    return number(value) if value > 0.5 else f"{value:.3g}"
 
 
 def bar(share: float | None, width: int = 24) -> str:

@@ -25,25 +25,19 @@ def _width(text: str) -> int:
     return sum(0 if combining(c) else 2 if east_asian_width(c) in "WF" else 1 for c in printable(text))
 
 
+def _padded(cells: Sequence[str], side: str) -> list[str]:
+    widths = {cell: _width(cell) for cell in set(cells)}
+    widest, pad = max(widths.values()), str.ljust if side == "<" else str.rjust
+    padded = {cell: "  " + pad(cell, len(cell) + widest - width) for cell, width in widths.items()}
+    return list(map(padded.__getitem__, cells))
+
+
 def _grid(grid: Grid) -> list[Line]:
-    rows, aligned, header, styles, shares = grid
-    if shares:
-        bars = [*[""] * header, *map(bar, shares)]
-        rows = [[*row, own] for row, own in zip(rows, bars, strict=True)]
-        aligned, styles = aligned + "<", [*[""] * len(aligned), INK]
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-    lines: list[Line] = []
-    for at, row in enumerate(rows):
-        pieces = []
-        for cell, width, side, style in zip(
-            row, widths, aligned, itertools.chain(styles, itertools.repeat("")), strict=False
-        ):
-            padding = " " * (width - _width(cell))
-            pieces += [
-                ("  ", ""),
-                (cell + padding if side == "<" else padding + cell, QUIET if header and not at else style),
-            ]
-        lines.append(pieces)
+    rows, aligned, header, numbered, shares = grid
+    table = zip(*map(_padded, zip(*rows, strict=True), aligned), strict=True)
+    lines: list[Line] = [[("".join(next(table)), QUIET)]] if header else []
+    for (first, *others), share in itertools.zip_longest(table, shares):
+        lines.append([(first, QUIET * numbered), ("".join(others), ""), (f"  {bar(share)}" if shares else "", INK)])
     return lines
 
 
@@ -93,6 +87,11 @@ def answer_lines(answer: Reply) -> list[Line]:
     return [*lines, *([("  ", ""), *note_line(note)] for note in answer.notes)]
 
 
+def _rounded(end: float, spread: float) -> str:
+    digits = max(3, 2 + int(np.log10(max(abs(end) / spread, 1))))
+    return number(float(f"{end:.{digits}g}"), spread=spread) if end % 1 else number(end)
+
+
 def _plot(marginal: Marginal) -> list[Line]:
     try:
         shape = outline(marginal, bulk(marginal), _PLOT_WIDTH)
@@ -102,13 +101,6 @@ def _plot(marginal: Marginal) -> list[Line]:
         return []
     low, high = shape.low, shape.high
     heights = np.repeat(shape.lumped(), min(6, _PLOT_WIDTH // len(shape.heights)))
-    left, right = (
-        number(
-            float(f"{end:.{max(3, 2 + int(np.log10(max(abs(end), high - low) / (high - low))))}g}"), spread=high - low
-        )
-        if end % 1
-        else number(end)
-        for end in (low, high)
-    )
+    left, right = (_rounded(end, high - low) for end in (low, high))
     axis = left + " " * max(1, len(heights) - len(left) - len(right)) + right
     return [*(sentence(row, INK) for row in columns(heights.tolist())), sentence(axis, QUIET)]

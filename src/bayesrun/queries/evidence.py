@@ -22,14 +22,13 @@ def conditions_from(model: Model, given: Mapping[str, Any]) -> Conditions:
             "`given` is not a mapping", hint='write `given={"X": "yes"}`, or put `given X = yes` in the query'
         )
     findings: dict[Element, float] = {}
-    arrays = Conditions()
+    others = []
     for name, value in given.items():
-        place = model.by_name.get(name) if type(value) is str else None
-        if place is not None and type(value) is str and value in (states := place[0].states or ()):
+        if type(value) is str and (place := model.by_name.get(name)) and value in (states := place[0].states or ()):
             findings[place] = states.index(value)
         elif value is not None:
-            arrays += Conditions(_findings(model, name, value))
-    return Conditions(findings) + arrays
+            others.append(Conditions(_findings(model, name, value)))
+    return sum(others, Conditions(findings))
 
 
 def _findings(model: Model, name: str, value: Any) -> Mapping[Element, float]:

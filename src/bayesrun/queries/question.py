@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from bayesrun.algebra.build import ZERO
 from bayesrun.algebra.graph import Array, Expr, Variable
 from bayesrun.algebra.operations import Floats
-from bayesrun.backends.trace import Trace
+from bayesrun.backends.trace import Planned, Trace
 from bayesrun.model.conditions import Conditions
 from bayesrun.model.variables import Element, Labels, RandomVariable, Range
 from bayesrun.planner.planner import Planner
@@ -88,8 +89,37 @@ def least_exact(methods: Sequence[str]) -> str:
     return max(methods, key=METHODS.index, default="conjugate")
 
 
+def resting_on(result: Result, parts: Sequence[Result | Estimate]) -> Result:
+    """With the least exact method of some parts, and all their notes."""
+    notes = dict.fromkeys(note for part in parts for note in part.notes)
+    return result._replace(method=least_exact([part.method for part in parts]), notes=tuple(notes))
+
+
+def joined(results: Sequence[Result]) -> Result:
+    """Answers about several quantities, as one."""
+    if len(results) == 1:
+        return results[0]
+    values = {name: value for result in results for name, value in result.value.items()}
+    errors = {name: error for result in results for name, error in (result.mcse or {}).items()}
+    detail = next((result.detail for result in results if result.detail), None)
+    return resting_on(Result(values, "graph", "several", errors or None, detail=detail), results)
+
+
+def all_planned(calls: Iterable[Callable[[], T]]) -> list[T]:
+    """The result of each call. Where only a plan is wanted, each still gets to make its own."""
+    found, planned = [], False
+    for call in calls:
+        try:
+            found.append(call())
+        except Planned:
+            planned = True
+    if planned:
+        raise Planned
+    return found
+
+
 class Question(NamedTuple):
-    """`shape` is set where the answer is numbers, which other expressions can then use.
+    """`shape` is set where the answer is numbers, which other expressions can then use under their `labels`.
 
     `targets` are what it asks about. `for_rows` answers it for many rows of evidence on a network at once, and
     `headings` names its numbers as columns.
@@ -100,10 +130,18 @@ class Question(NamedTuple):
     targets: tuple[Array, ...] = ()
     for_rows: Callable[[Context, Sequence[Element]], RowAnswers | None] | None = None
     headings: Callable[[], list[str]] | None = None
+    labels: tuple[Labels, ...] = ()  # of the first axes
 
 
 # Makes a question again in another process, with the planner that it is for.
 Remake: TypeAlias = Callable[[], tuple[Planner, Question]]
+
+
+def numbers_question(
+    find: Callable[[Context], Estimate], labels: tuple[Labels, ...], targets: tuple[Array, ...]
+) -> Question:
+    shape = tuple(map(len, labels))
+    return Question(lambda context: from_estimate(find(context), labels), shape, targets, labels=labels)
 
 
 class RowAnswers(NamedTuple):
@@ -120,9 +158,11 @@ class RowAnswers(NamedTuple):
 class Answered(Variable):
     """Stands for a numeric answer inside a larger expression, until it is known."""
 
+    _numbers = itertools.count()  # so that those of a comprehension, which share a name, keep their order
+
     def __init__(self, text: str, question: Question) -> None:
         super().__init__(text, math.prod(question.shape or ()))
-        self.question = question
+        self.question, self.number = question, next(self._numbers)
 
 
 class Uncertain(RandomVariable):
@@ -134,7 +174,7 @@ class Uncertain(RandomVariable):
 
 
 class Context(NamedTuple):
-    """The conditions here are in addition to what the model observes."""
+    """The conditions here are in addition to what the model observes. `premise` has those that all queries share."""
 
     planner: Planner
     settings: Settings
@@ -142,13 +182,14 @@ class Context(NamedTuple):
     trace: Trace | None = None
     sink: Sink | None = None
     fill: Callable[[Expr], Expr] | None = None
+    premise: Situation = Situation()
 
     def given(self, conditions: Conditions) -> Context:
         if not conditions:
             return self
         old = self.situation
         situation = Situation(old.conditions + conditions, old.laws, old.prior)
-        return Context(self.planner, self.settings, situation, self.trace, self.sink, self.fill)
+        return Context(self.planner, self.settings, situation, self.trace, self.sink, self.fill, self.premise)
 
     def whole(self) -> Situation:
         """With what the model observes, and earlier answers filled in."""

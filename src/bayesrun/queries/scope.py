@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from typing import TypeAlias
 
 import numpy as np
@@ -16,15 +17,25 @@ from bayesrun.algebra.evaluate import evaluate
 from bayesrun.algebra.graph import Array, Axis, Source, shape_of
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import Replacement, reader
-from bayesrun.backends.trace import Planned
 from bayesrun.errors import BayesError, ModelError, located
 from bayesrun.model.conditions import Conditions, lower_conditions
 from bayesrun.model.expressions.scope import Scope
 from bayesrun.model.expressions.values import BOOL, Thing, Value, counting, stacked
 from bayesrun.model.laws import Law
 from bayesrun.model.model import Model
+from bayesrun.posteriors.base import Estimate
 from bayesrun.queries.functions import handler, query_functions
-from bayesrun.queries.question import Answered, Context, Question, Result, least_exact, numbers_of, plain
+from bayesrun.queries.question import (
+    Answered,
+    Context,
+    Question,
+    Result,
+    all_planned,
+    from_estimate,
+    numbers_of,
+    plain,
+    resting_on,
+)
 from bayesrun.syntax import nodes as ast
 
 # What the name of an earlier query stands for: its answer, a random expression, or the fault that it has.
@@ -61,8 +72,9 @@ class QueryScope(Scope):
         if is_random(value):
             from bayesrun.queries.functions.posterior import posterior_of
 
-            return self.finish(posterior_of(self, [(node, value)]), [value.array])
-        return self.finish(Question(partial(_known, value), None if value.states else value.shape), [value.array])
+            return self.finish(posterior_of([(node, value)]), [value.array])
+        shape = None if value.states else value.shape
+        return self.finish(Question(partial(_known, value), shape, (value.array,), labels=value.labels), [value.array])
 
     def spread(self, value: Value, needed: bool = True) -> Value:
         """A value whose distribution is asked about. If it is made of answers, that is their error bars."""
@@ -95,7 +107,8 @@ class QueryScope(Scope):
                 )
             raise ModelError(f"`{node.span.text}` is not a number, so it cannot be used here", node.span, hint)
         dims = tuple(map(Axis, question.shape))
-        return Value(elements(Answered(node.span.text, question), dims), dims, counting(question.shape))
+        labels = (*question.labels, *counting(question.shape[len(question.labels) :]))
+        return Value(elements(Answered(node.span.text, question), dims), dims, labels)
 
     def lower(self, node: ast.Expression, states: Sequence[str] = ()) -> Thing:
         if isinstance(node, ast.Call) and self.axes and handler(node.function):
@@ -145,7 +158,9 @@ class QueryScope(Scope):
         fixed = {variable for variable, _ in (*conditions.findings, *conditions.interventions)}
         laws = _laws_of({*fixed, *(source for expr in exprs for source in expr.sources)}, self.shared.laws)
         sources = {*(source for expr in exprs for source in expr.sources), *(p for law in laws for p in law.parents)}
-        answers = sorted((source for source in sources if isinstance(source, Answered)), key=lambda answer: answer.name)
+        answers = sorted(
+            (source for source in sources if isinstance(source, Answered)), key=attrgetter("name", "number")
+        )
         if not (conditions or laws or named or answers):
             return question
 
@@ -157,9 +172,7 @@ class QueryScope(Scope):
             return context._replace(situation=context.situation._replace(laws=context.situation.laws + own))
 
         if answers:
-            return Question(
-                lambda context: _after(answers, question, enter(context), context), question.shape, question.targets
-            )
+            return question._replace(run=lambda outer: _after(answers, question, enter(outer), outer), for_rows=None)
         rows = question.for_rows
         return question._replace(
             run=lambda context: question.run(enter(context)),
@@ -189,7 +202,7 @@ def _assignment(result: Result) -> Conditions:
 def _known(value: Value, context: Context) -> Result:
     numbers = np.where(value.present(), evaluate(context.filled(value.array), {})[0], np.nan)
     if value.states is None:
-        return Result(plain(numbers), "graph")
+        return from_estimate(Estimate(numbers, "graph"), value.labels)
     texts = np.array([*((False, True) if value.states == BOOL else value.states), None], dtype=object)
     found = texts[np.nan_to_num(numbers, nan=-1).astype(np.intp)]
     return Result(found.tolist() if numbers.ndim else found, "graph", "plain")
@@ -197,14 +210,7 @@ def _known(value: Value, context: Context) -> Result:
 
 def _after(answers: Sequence[Answered], question: Question, context: Context, outer: Context) -> Result:
     """Answer with earlier answers filled in. Their errors may be correlated, so their effects are added up."""
-    results, planned = [], False
-    for answer in answers:
-        try:
-            results.append(answer.question.run(outer._replace(sink=None)))
-        except Planned:
-            planned = True
-    if planned:
-        raise Planned
+    results = all_planned(partial(answer.question.run, outer._replace(sink=None)) for answer in answers)
     values = [result.numbers.ravel() for result in results]
 
     def run(numbers: Sequence[Floats]) -> Result:
@@ -215,19 +221,16 @@ def _after(answers: Sequence[Answered], question: Question, context: Context, ou
     result = run(values)
     sampled = [at for at, earlier in enumerate(results) if earlier.mcse is not None]
     if sampled and result.kind == "numbers":
-        centre = numbers_of(result.value)
+        centre = result.numbers
         error = np.zeros(centre.shape) if result.mcse is None else numbers_of(result.mcse)
         for at in sampled:
             for step in _steps(np.nan_to_num(numbers_of(results[at].mcse).ravel())):
                 with suppress(BayesError):
-                    error = error + np.abs(
-                        numbers_of(run([*values[:at], values[at] + step, *values[at + 1 :]]).value) - centre
-                    )
+                    error = error + abs(run([*values[:at], values[at] + step, *values[at + 1 :]]).numbers - centre)
         result = result._replace(mcse=plain(error))
     elif sampled and result.mcse is None:
         result = result._replace(mcse=max(float(np.nanmax(numbers_of(results[at].mcse))) for at in sampled))
-    notes = dict.fromkeys(note for part in (*results, result) for note in part.notes)
-    return result._replace(method=least_exact([part.method for part in (*results, result)]), notes=tuple(notes))
+    return resting_on(result, [*results, result])
 
 
 def _steps(errors: Floats, most: int = 64) -> list[Floats]:

@@ -155,6 +155,13 @@ def _meaning(query: Query) -> Question | Value:
         with suppress(BayesError):
             if is_random(value := QueryScope(shared).value(node.expression)) and not shared.laws:
                 return value
-    return Question(
-        lambda asked: query.run(Context(asked.planner, asked.settings, trace=asked.trace)), query.question.shape
-    )
+
+    def recalled(context: Context) -> Result:
+        premise, now = context.premise, context.situation
+        result = query.run(Context(context.planner, context.settings, premise, context.trace, premise=premise))
+        if now.conditions is premise.conditions and not now.prior:
+            return result
+        note = f"`{node.name}` is the answer as it was first asked, without what this query supposes"
+        return result._replace(notes=(*result.notes, note))
+
+    return Question(recalled, query.question.shape, labels=query.question.labels)

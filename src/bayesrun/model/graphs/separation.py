@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from itertools import combinations
+from typing import TypeVar
 
 from bayesrun.model.graphs.structure import Structure
 
+T = TypeVar("T")
 Arcs = Mapping[str, Collection[str]]
 _IN, _OUT = 0, 1
 _Half = tuple[str, int]
 _Spare = dict[_Half, dict[_Half, int]]
 
 
-def reachable(arcs: Arcs, starts: Iterable[str]) -> set[str]:
+def reachable(arcs: Mapping[T, Collection[T]], starts: Iterable[T]) -> set[T]:
     """What can be reached in one step or more."""
-    found: set[str] = set()
+    found: set[T] = set()
     pending = list(starts)
     for node in pending:
         new = [other for other in arcs[node] if other not in found]

@@ -8,8 +8,11 @@ from __future__ import annotations
 from bisect import bisect_right, insort
 from collections.abc import Iterable, Sequence
 from graphlib import TopologicalSorter
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, pairwise
+from statistics import fmean
 from typing import NamedTuple, TypeAlias
+
+from bayesrun.model.graphs.separation import reachable
 
 Point: TypeAlias = tuple[float, float]
 
@@ -58,27 +61,19 @@ def lay_out(
 
 def ranked(count: int, edges: Sequence[tuple[int, int]]) -> list[int]:
     """A layer for each node, with no edge inside one, and edges short."""
-    above, below = ([set[int]() for _ in range(count)] for _ in range(2))
+    above, below = ({node: set[int]() for node in range(count)} for _ in range(2))
     for tail, head in edges:
-        if below[head] and above[tail] and _reaches(below, head, tail):
+        if below[head] and above[tail] and tail in reachable(below, [head]):
             tail, head = head, tail
         below[tail].add(head)
         above[head].add(tail)
-    order, ranks = list(TopologicalSorter(dict(enumerate(above))).static_order()), [0] * count
+    order, ranks = list(TopologicalSorter(above).static_order()), [0] * count
     for node in order:
         ranks[node] = max((ranks[parent] + 1 for parent in above[node]), default=0)
     for node in reversed(order):
         if below[node] and len(below[node]) >= len(above[node]):
             ranks[node] = min(ranks[child] for child in below[node]) - 1
     return ranks
-
-
-def _reaches(below: Sequence[set[int]], start: int, goal: int) -> bool:
-    seen, pending = {start}, [start]
-    while pending and goal not in seen:
-        pending += (new := below[pending.pop()] - seen)
-        seen |= new
-    return goal in seen
 
 
 class _Layers:
@@ -136,10 +131,10 @@ class _Layers:
         places = {item: (at + 0.5) / len(layer) for layer in self.layers for at, item in enumerate(layer)}
         tried = []
         for turn in self._rounds(16):
-            across = {plate: _mean(places[node] for node in own) for plate, own in self.members.items()}
+            across = {plate: fmean(places[node] for node in own) for plate, own in self.members.items()}
             side = self.below if turn % 2 else self.above
             for layer in self.layers[:: -1 if turn % 2 else 1]:
-                keys = {item: _mean(places[other] for other in side[item] or [item]) for item in layer}
+                keys = {item: fmean(places[other] for other in side[item] or [item]) for item in layer}
                 layer[:] = self._sorted(keys, across)
                 self._swap(layer, places)
                 places |= {item: (at + 0.5) / len(layer) for at, item in enumerate(layer)}
@@ -155,7 +150,7 @@ class _Layers:
                 blocks.append((keys[item], [item]))
             else:
                 inside.setdefault(plate, []).append(item)
-        slots = sorted(_mean(keys[item] for item in own[1:-1] or own) for own in inside.values())
+        slots = sorted(fmean(keys[item] for item in own[1:-1] or own) for own in inside.values())
         blocks += zip(slots, map(inside.__getitem__, sorted(inside, key=lambda at: (across[at], at))), strict=True)
         return [item for _, block in sorted(blocks, key=lambda pair: pair[0]) for item in block]
 
@@ -215,12 +210,11 @@ class _Layers:
     def _with_straight_walls(self, xs: list[float]) -> list[float]:
         """Pushing everything right makes room, and so does pushing it left, and so the mean of the two does."""
         same = list(range(len(xs)))
-        for _, own in groupby(
-            sorted(self.walls, key=lambda wall: (self.plates[wall], self.walls[wall])),
-            key=lambda wall: (self.plates[wall], self.walls[wall]),
-        ):
-            walls = list(own)
-            xs[walls[0]] = _mean(xs[wall] for wall in walls)
+        sides: dict[tuple[int | None, int], list[int]] = {}
+        for wall, side in self.walls.items():
+            sides.setdefault((self.plates[wall], side), []).append(wall)
+        for walls in sides.values():
+            xs[walls[0]] = fmean(xs[wall] for wall in walls)
             for wall in walls:
                 same[wall] = walls[0]
         pushed = []
@@ -235,13 +229,8 @@ class _Layers:
         return [(pushed[0][item] - pushed[1][item]) / 2 for item in same]
 
 
-def _mean(numbers: Iterable[float]) -> float:
-    found = list(numbers)
-    return sum(found) / len(found)
-
-
 def _increasing(wishes: Iterable[tuple[float, float]]) -> list[float]:
-    """The nearest increasing sequence to some weighted values, by pooling adjacent violators."""
+    """The nearest increasing sequence to some weighted values, by pooling violators. SciPy's is slow to import."""
     pools: list[tuple[float, float, int]] = []
     for value, weight in wishes:
         count = 1

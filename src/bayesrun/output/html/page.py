@@ -76,15 +76,13 @@ class Page:
             entries += f"<p class=gap>Only the first {_MOST_PICTURED} answers have pictures.</p>"
         parts = [self._model(name, evaluator) for name, evaluator in zip(self._files, self._models, strict=False)]
         graphs, checked, wholes = ("".join(part[at] for part in parts) for at in range(3))
-        checked = f"<p class=explained>{_CHECKS}</p>" * (
-            "<svg" in checked
-        ) + f"<div class=gallery>{checked}</div>" * bool(checked)
+        explained = f"<p class=explained>{_CHECKS}</p>" * ("<svg" in checked)
         compared = len(self._files) > 1
         sections = {
             "Model": graphs * (not compared),
             "Answers": entries,
             "Models": graphs * compared,
-            "Predictive checks": checked,
+            "Predictive checks": checked and f"{explained}<div class=gallery>{checked}</div>",
             "The whole network": wholes,
             "Source": "".join(map(source_html, sources)),
         }
@@ -108,10 +106,8 @@ class Page:
     def _facts(self) -> Iterator[str]:
         kinds = Counter(standing(answer).rpartition(", ")[2] for answer in self._answers)
         if count := kinds.total():
-            trust = listing(
-                f"{own} {kind}" if len(kinds) > 1 else "all " * (count > 1) + kind for kind, own in kinds.items()
-            )
-            yield f"{count} answer{'s' * (count > 1)}, {trust}"
+            each = (f"{own} {kind}" if len(kinds) > 1 else "all " * (count > 1) + kind for kind, own in kinds.items())
+            yield f"{count} answer{'s' * (count > 1)}, {listing(each)}"
         if self._settings.method:
             yield f"method `{self._settings.method}`"
         replaced: Mapping[str, object] = next((evaluator.data for evaluator in self._models), {})
@@ -119,8 +115,10 @@ class Page:
             if isinstance(value, ast.Expression):
                 yield f"`{name}` set to `{value.span.text}`"
             else:
-                yield f"`{name}` from " + (
-                    f"`{Path(self._supplied[name]).name}`" if name in self._supplied else "Python"
+                yield (
+                    f"`{name}` from `{Path(file).name}`"
+                    if (file := self._supplied.get(name))
+                    else f"`{name}` from Python"
                 )
         if self._given:
             yield f"given {in_words(self._given)}"
@@ -129,9 +127,7 @@ class Page:
     def _alarms(self) -> Iterator[str]:
         failed = Counter(map(verdict, self._errors))
         if count := failed["withheld"]:
-            what = (
-                "An answer was withheld, because it" if count == 1 else f"{count} answers were withheld, because they"
-            )
+            what = f"{count} answers were withheld, because they" if count > 1 else "An answer was withheld, because it"
             yield f"<p class=alarm>{what} did not pass the checks.</p>"
         if count := failed["error"]:
             yield f"<p class=alarm>This run had {'an error' if count == 1 else f'{count} errors'}, shown below.</p>"
@@ -146,11 +142,8 @@ class Page:
         if len(self._models) < len(self._files):
             spans += [fault.span for error in self._errors for fault in error.faults]
         found = {span.source.name: span.source for span in spans if span}
-        return [
-            own
-            for name, own in found.items()
-            if name.lower().removesuffix(".gz").endswith((".bayes", "<text>", "<stdin>"))
-        ]
+        programs = (".bayes", ".bayes.gz", "<text>", "<stdin>")
+        return [source for name, source in found.items() if name.lower().endswith(programs)]
 
     def _entry(self, answer: Reply | Failure, pictured: bool) -> str:
         if isinstance(answer, Failure):
@@ -199,10 +192,7 @@ class Page:
         graph, caption = picture
         if not isinstance(graph, Graph):
             return f"<p class=gap>{prose(caption)}</p>" * bool(caption)
-        (element, name), (width, height) = (
-            self._svg(graph, graph.size),
-            (72 * side for side in graph.size),
-        )
+        (element, name), (width, height) = self._svg(graph, graph.size), (72 * side for side in graph.size)
         kind = " ".join(kind for kind, least in _WIDTHS.items() if width > least) + " tall" * graph.compact
         return (
             f'<figure class="graph {kind}" style="--width:{width * 4 / 3:.0f}px">'

@@ -30,7 +30,8 @@ from bayesrun.output.pictures.inquiry import Inquiry, looking, reason, without_p
 from bayesrun.output.pictures.predictions import readings
 from bayesrun.output.pictures.records import policy_pictures, ranked_picture, record_pictures
 from bayesrun.output.pictures.tables import table_picture
-from bayesrun.posteriors.base import Form, Marginal, Posterior
+from bayesrun.output.values import by_sort
+from bayesrun.posteriors.base import Marginal, Posterior
 from bayesrun.queries.packed import Assignment, Summaries, Tables, unpacked
 from bayesrun.queries.question import numbers_of
 from bayesrun.queries.reply import Reply
@@ -145,18 +146,14 @@ class _Chooser:
         elif isinstance(content, Tables):
             yield from self._tables(content.names, [content.states] * len(content), content.array)
         else:
-            value = dict(self.result.value)
-            if isinstance(self.result.detail, Form):
-                del value["joint"]
-            entries = {name: own for name, own in value.items() if isinstance(own, dict)}
-            summaries = {name: own for name, own in entries.items() if isinstance(own.get("interval"), list)}
+            summaries, tables, numbers = map(by_sort(self.result.value).__getitem__, ("summary", "table", "number"))
             if summaries:
                 yield from self._summaries(list(summaries), numbers_of(list(map(unpacked, summaries.values()))))
-            if tables := {name: own for name, own in entries.items() if name not in summaries}:
+            if tables:
                 chances = [list(own.values()) for own in tables.values()]
                 yield from self._tables(list(tables), list(map(tuple, tables.values())), chances)
-            if value and not entries:
-                yield from self._plain_numbers(list(value), numbers_of(list(value.values())))
+            if numbers and not (summaries or tables):
+                yield from self._plain_numbers(list(numbers), numbers_of(list(numbers.values())))
 
     def _plain_numbers(self, names: list[str], values: Floats) -> Iterator[Picture]:
         if self.function in ("mutual_information", "information_value"):
@@ -177,8 +174,7 @@ class _Chooser:
         groups = families(names, self.timely)
         singles = [family for family in groups if len(family.places) == 1]
         if self.together and len(groups) > 1 and len(names) <= MOST_ROWS:
-            singles = []
-            groups = [Family("", "", list(names), np.arange(len(names)), None)]
+            singles, groups = [], [Family("", "", list(names), np.arange(len(names)), None)]
         elif inquiry and self.function != "filter" and len(singles) <= _MOST_DENSITIES:
             for family in singles:
                 if (value := inquiry.single(family.name)) is not None:

@@ -15,15 +15,15 @@ from bayesrun.algebra.arrays import element
 from bayesrun.algebra.graph import Array, Constant
 from bayesrun.errors import BayesError, Declined
 from bayesrun.limits import Budget
-from bayesrun.model.conditions import Conditions, Event
+from bayesrun.model.conditions import Conditions
 from bayesrun.model.expressions.values import Value, from_variable
 from bayesrun.model.variables import ElementNames, RandomVariable
 from bayesrun.planner.planner import Planner, planner_for
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import Posterior, Settings, reusing
 from bayesrun.queries.functions import handler
-from bayesrun.queries.functions.posterior import names_of
 from bayesrun.queries.functions.probability import split_given
+from bayesrun.queries.quantities import names_of
 from bayesrun.queries.question import Answered, Context, Question, Result
 from bayesrun.queries.reply import Reply
 from bayesrun.queries.scope import QueryScope, is_random
@@ -52,10 +52,6 @@ def looking() -> Iterator[None]:
 def modest(budget: Budget) -> Budget:
     """For work that only a picture needs. The limit on memory bounds its time too, and in the same way on every run."""
     return budget._replace(memory=min(budget.memory, 1 << 30), deadline=math.inf, progress=None)
-
-
-def _rests_on_answers(event: Event) -> bool:
-    return any(isinstance(source, Answered) for source in event.test.sources)
 
 
 def reason(error: BayesError) -> str:
@@ -104,7 +100,9 @@ class Inquiry:
                 break
             asked = asked.arguments[0]
         self._expression = asked
-        self._context = Context(context.planner, context.settings._replace(**query.options), situation)
+        self._context = Context(
+            context.planner, context.settings._replace(**query.options), situation, premise=context.premise
+        )
 
     @property
     def function(self) -> str:
@@ -126,18 +124,16 @@ class Inquiry:
         for variable in (own for own in self.model.variables if own.role in roles):
             value = from_variable(variable)
             if (existing := self.model.existing(variable)) is not None:
-                value = value._replace(
-                    mask=Constant(np.isin(np.arange(variable.size), existing).reshape(value.shape) * 1.0, value.dims)
-                )
+                exists = np.isin(np.arange(variable.size), existing).reshape(value.shape)
+                value = value._replace(mask=Constant(exists * 1.0, value.dims))
             subjects.append(Subject(variable.name, value, ElementNames(variable.name, variable.domain)))
         return subjects
 
     def subject(self, node: ast.Expression) -> Subject | None:
         with suppress(BayesError):
             if is_random(value := self.scope.value(node)):
-                return Subject(
-                    node.name if isinstance(node, ast.Name) else to_source(node), value, names_of(node, value)
-                )
+                name = node.name if isinstance(node, ast.Name) else to_source(node)
+                return Subject(name, value, names_of(node, value))
         return None
 
     @cached_property
@@ -162,13 +158,12 @@ class Inquiry:
     def supposed(self) -> Conditions:
         """Its own conditions, if they are on the model's variables and beside the data."""
         with suppress(BayesError):
-            context = self.context()
-            if not (
-                self.is_prior
-                or context.situation.laws
-                or any(map(_rests_on_answers, context.situation.conditions.events))
-            ):
-                return context.situation.conditions
+            situation = self.context().situation
+            on_answers = any(
+                isinstance(own, Answered) for event in situation.conditions.events for own in event.test.sources
+            )
+            if not (self.is_prior or situation.laws or on_answers):
+                return situation.conditions
         return Conditions()
 
     @cached_property
@@ -193,22 +188,15 @@ class Inquiry:
         """With no data or evidence, but with any interventions."""
         context = self.context(arrays)
         interventions = Conditions(interventions=context.whole().conditions.interventions)
-        budget = modest(context.settings.budget)
-        size = sum(variable.size for variable in self.model.variables) + sum(
-            own.plate.size for own in context.situation.laws
-        )
+        laws, variables = context.situation.laws, self.model.variables
+        size = sum(variable.size for variable in variables) + sum(law.plate.size for law in laws)
         if method == "forward" and _FEWEST_DRAWS * size > 5 * _MOST_NUMBERS:
             raise Declined("the model has too many unknowns to draw quickly")
+        draws = max(_FEWEST_DRAWS, min(_MOST_DRAWS, _MOST_NUMBERS // max(size, 1)))
         settings = Settings(
-            method,
-            max(_FEWEST_DRAWS, min(_MOST_DRAWS, _MOST_NUMBERS // max(size, 1))),
-            context.settings.seed,
-            True,
-            budget,
+            method, draws, context.settings.seed, unchecked=True, budget=modest(context.settings.budget)
         )
-        return Context(
-            self._prior_planner, settings, Situation(interventions, context.situation.laws, True), fill=context.fill
-        )
+        return Context(self._prior_planner, settings, Situation(interventions, laws, True), fill=context.fill)
 
     def ask_prior(self, arrays: Sequence[Array], question: Callable[[Posterior, Sequence[Array]], T]) -> T:
         """In closed form, or else from draws: quadrature could take far longer than the answer did."""
@@ -227,10 +215,8 @@ def with_options_of(context: Context, answers: Sequence[Reply]) -> Context:
 
 def shared_context(context: Context, answers: Sequence[Reply]) -> Context:
     """With the findings and interventions that all the queries suppose, or with all that a single one does."""
-    context, supposed = with_options_of(context, answers), []
-    for answer in answers:
-        if answer.origin and answer.method != "graph":
-            supposed.append(Inquiry(*answer.origin()).supposed)
+    context = with_options_of(context, answers)
+    supposed = [Inquiry(*own.origin()).supposed for own in answers if own.origin and own.method != "graph"]
     if not supposed:
         return context
     first, *others = supposed

@@ -16,7 +16,6 @@ from bayesrun.model.expressions.values import Value
 from bayesrun.model.laws import Law
 from bayesrun.model.model import Model
 from bayesrun.model.statements.likelihoods import Observation
-from bayesrun.model.variables import RandomVariable, Run, reading
 from bayesrun.output.charts.basic import Histogram, Spread
 from bayesrun.output.charts.style import Picture
 from bayesrun.output.pictures.arrays import Family, families, spread_picture
@@ -24,6 +23,7 @@ from bayesrun.output.pictures.diagram import timely
 from bayesrun.output.pictures.inquiry import looking, reason, with_options_of
 from bayesrun.posteriors.base import Posterior
 from bayesrun.posteriors.sampled.draws import Draws
+from bayesrun.queries.functions.runs import whole_run
 from bayesrun.queries.question import Context
 from bayesrun.queries.reply import Reply
 
@@ -113,11 +113,6 @@ def _histogram(name: str, data: Floats, replicates: Floats, whole: bool, caveat:
     return Picture(Histogram(name, edges, found.astype(np.float64), spread, whole), caption)
 
 
-def _existing(model: Model, variable: RandomVariable) -> Array:
-    existing = model.existing(variable)
-    return reading(Run(variable, np.arange(variable.size) if existing is None else existing))[0]
-
-
 def _picked(posterior: Draws, x: Array, count: int) -> Floats:
     """Draws at even steps, unless the chains plainly disagree."""
     if not x.expr.sources:
@@ -137,8 +132,7 @@ def _replicates(context: Context, law: Law) -> Floats:
     count = max(_FEWEST_REPLICATES, min(_REPLICATES, _MOST_NUMBERS // size))
     if count * size > 8 * _MOST_NUMBERS:
         raise Declined("the model has too many unknowns to replicate quickly")
-    parents = [variable for variable in parents if _existing(model, variable).shape[0]]
-    targets = [_existing(model, variable) for variable in parents]
+    runs = list(filter(len, (whole_run(model, variable) for variable in parents)))
 
     def drawn(posterior: Posterior, xs: Sequence[Array]) -> list[Floats]:
         if isinstance(posterior := posterior.rough(drawn=True), Draws) and posterior.batch.log_weights is None:
@@ -146,8 +140,7 @@ def _replicates(context: Context, law: Law) -> Floats:
         values = posterior.draw(count, rng)[0]
         return [evaluate(x, values) for x in xs]
 
-    values: dict[Variable, Floats] = {variable: np.full((count, variable.size), np.nan) for variable in parents}
-    for variable, draws in zip(parents, context.ask(targets, drawn) if targets else (), strict=True):
-        existing = model.existing(variable)
-        values[variable][:, slice(None) if existing is None else existing] = draws.reshape(len(draws), -1)
+    values: dict[Variable, Floats] = {run.variable: np.full((count, run.variable.size), np.nan) for run in runs}
+    for run, draws in zip(runs, context.ask([run.arrays[0] for run in runs], drawn) if runs else (), strict=True):
+        values[run.variable][:, run.positions] = draws.reshape(len(draws), -1)
     return law.distribution.normalised().draw(rng, values, count, law.plate).reshape(count, -1)

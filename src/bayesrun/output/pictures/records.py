@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from bayesrun.output.charts.basic import Bars, Forest, Spread
 from bayesrun.output.charts.style import Picture
 from bayesrun.output.numbers import number, with_error
 from bayesrun.output.pictures.arrays import MOST_ROWS
+from bayesrun.output.values import equations
 from bayesrun.queries.question import Result, numbers_of
 
 _MOST_BARS = 10
@@ -33,10 +34,6 @@ def ranked_picture(
     ]
     more = f" The largest {len(shown)} are drawn." * (len(values) > len(shown))
     return Picture(Bars(name, labels[:_MOST_BARS], shown, figures), (caption + more).strip())
-
-
-def _conditions(given: Mapping[str, str]) -> str:
-    return ", ".join(f"{name} = {state}" for name, state in given.items())
 
 
 def record_pictures(result: Result) -> Iterator[Picture]:
@@ -66,7 +63,7 @@ def _mirrors(record: dict[str, Any], other: dict[str, Any]) -> bool:
 def _parameter(record: dict[str, Any]) -> str:
     if "node" not in record:
         return f"line {record['line']}: {record['argument']} = {number(record['value'])}"
-    given = f" | {_conditions(record['given'])}" * bool(record["given"])
+    given = f" | {equations(record['given'])}" * bool(record["given"])
     return f"P({record['node']} = {record['state']}{given})"
 
 
@@ -102,7 +99,7 @@ def policy_pictures(result: Result) -> Iterator[Picture]:
             [number(utility, result.mcse) for *_, utility in cells],
             chosen=[state == rule["choose"] for _, rule, state, _ in cells],
             headings=[
-                f"if {_conditions(rule['given'])}" if rule["given"] and state == states[0] else ""
+                f"if {equations(rule['given'])}" if rule["given"] and state == states[0] else ""
                 for _, rule, state, _ in cells
             ],
         )

@@ -8,12 +8,12 @@ import numpy as np
 
 from bayesrun.algebra.operations import Floats
 from bayesrun.model.expressions.values import state_numbers
-from bayesrun.output.bodies import table_cells
 from bayesrun.output.charts.basic import Bars, Density
 from bayesrun.output.charts.style import Picture
 from bayesrun.output.numbers import probability
 from bayesrun.output.outline import Outline
 from bayesrun.output.pictures.arrays import matrix_picture
+from bayesrun.output.values import table_cells
 from bayesrun.queries.reply import Reply
 
 _FEW, _MOST_BARS, _SHOWN, _MOST_COLUMNS = 8, 24, 12, 400

@@ -1,35 +1,27 @@
-"""Queries whose answers are joint states: the likeliest, and random draws."""
+"""`mpe` and `map`: the likeliest joint states."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
-from bayesrun.algebra.evaluate import evaluate
-from bayesrun.algebra.graph import Array, Positions, Variable
+from bayesrun.algebra.graph import Array, Positions
 from bayesrun.algebra.operations import Floats
-from bayesrun.errors import ModelError, located
+from bayesrun.errors import ModelError
 from bayesrun.model.conditions import Conditions, plain_elements
-from bayesrun.model.expressions.values import known_count
 from bayesrun.model.expressions.written import arguments
-from bayesrun.model.inputs import Cells
-from bayesrun.model.laws import Law, Problem
 from bayesrun.model.series import LONG, Series
 from bayesrun.model.variables import Chained, Element, RandomVariable, Run, reading
-from bayesrun.planner.routes import is_long_chain
-from bayesrun.posteriors.base import EXACT, Estimate, Posterior
+from bayesrun.posteriors.base import Estimate
 from bayesrun.queries.functions.runs import long_run, unknown_part, whole_run
-from bayesrun.queries.packed import Assignment, Draws
+from bayesrun.queries.packed import Assignment
 from bayesrun.queries.question import Context, Question, Result, plain
-from bayesrun.queries.rows.sinks import Rows
 from bayesrun.queries.scope import QueryScope
 from bayesrun.syntax import nodes as ast
-
-_NUMBERS_AT_ONCE, _ROWS_AT_ONCE = 1 << 22, 1 << 16
 
 
 def _likeliest(scope: QueryScope, node: ast.Call) -> Question:
@@ -146,115 +138,5 @@ def _elements(scope: QueryScope, node: ast.Expression) -> list[Element]:
     return [place for place in places if place]
 
 
-def _sample(scope: QueryScope, node: ast.Call) -> Question:
-    size = arguments(node, ("n",), 1, conditions=True)["n"]
-    with located(size.span):
-        count = known_count(scope.value(size), "the number of draws", 1)
-    runs = list(filter(len, (whole_run(scope.model, variable) for variable in scope.model.variables)))
-    if not runs:
-        raise ModelError("this model has no variables to draw", hint="declare some with `prior` or `node`")
-    elements = Chained(runs)
-
-    def draw(context: Context, rows: int, rng: np.random.Generator) -> tuple[np.ndarray, str]:
-        found = context.on_network(lambda network: network.draw_states(scope.model.elements, rows, rng))
-        if found is not None:
-            return found
-
-        leaves = _leaves_of_chain(context)
-        asked = [run for run in runs if all(law.variable is not run.variable for law in leaves)]
-
-        def ask(posterior: Posterior, xs: Sequence[Array]) -> tuple[np.ndarray, str]:
-            values, method = posterior.draw(rows, rng)
-            parts = {
-                run.variable: np.broadcast_to(
-                    evaluate(x, {v: values[v] for v in x.expr.sources if isinstance(v, RandomVariable)}),
-                    (rows, *x.shape),
-                )
-                for run, x in zip(asked, xs, strict=True)
-            }
-            if leaves:
-                parts |= _drawn_from(leaves, runs, parts, context.whole().conditions, rng)
-            return np.hstack([parts[run.variable] - run.variable.lowest for run in runs]), method
-
-        return context.ask([array for run in asked for array in run.arrays], ask)
-
-    def parts(context: Context, at_once: int, methods: list[str]) -> Iterator[np.ndarray]:
-        rng = np.random.default_rng(context.settings.seed)
-        for start in range(0, count, at_once):
-            settings = (
-                context.settings._replace(seed=context.settings.seed + start)
-                if context.on_network(bool)
-                else context.settings
-            )
-            draws, method = draw(context._replace(settings=settings), min(at_once, count - start), rng)
-            methods.append(method)
-            context.settings.budget.report("Drawing", min(count, start + at_once), count)
-            yield draws
-
-    def run(context: Context) -> Result:
-        at_once, methods = min(max(1, _NUMBERS_AT_ONCE // len(elements)), _ROWS_AT_ONCE), list[str]()
-        value: Draws | None = None
-        if context.sink is not None:
-            names = list(Chained(run.names for run in runs))
-            context.sink(
-                Rows(
-                    {
-                        name: _cells(place[0], column)
-                        for name, place, column in zip(names, elements, draws.T, strict=True)
-                    }
-                )
-                for draws in parts(context, at_once, methods)
-            )
-        else:
-            context.settings.budget.require(
-                2 * count * len(elements), "these draws", hint="write them to a file with --output"
-            )
-            (draws,) = parts(context, count, methods)
-            value = Draws([(run.names, run.variable.states, run.variable.lowest) for run in runs], draws)
-        method = "forward" if methods[0] in EXACT else methods[0]
-        return Result(value, method, "rows", count**-0.5, detail=count)
-
-    return scope.finish(Question(run), (), node.given)
-
-
-def _leaves_of_chain(context: Context) -> list[Law]:
-    """The laws of a long discrete chain's unseen readings, if they have no list of states. They are drawn last."""
-    model, conditions = context.planner.model, context.whole().conditions
-    endless = {variable for variable in model.variables if not variable.finite}
-    leaves = [law for law in model.laws if law.variable in endless]
-    if not leaves or context.settings.method or conditions.events or model.potentials or model.diagram:
-        return []
-    single = all(not law.value.dims or not (law.observed or conditions) for law in leaves)
-    last = all(endless.isdisjoint(law.parents) for law in model.laws) and endless == {law.variable for law in leaves}
-    return leaves if single and last and is_long_chain(Problem(tuple(model.laws))) else []
-
-
-def _drawn_from(
-    leaves: Sequence[Law],
-    runs: Sequence[Run],
-    parts: Mapping[RandomVariable, Floats],
-    conditions: Conditions,
-    rng: np.random.Generator,
-) -> dict[RandomVariable, Floats]:
-    from bayesrun.backends.integration.ancestral import extend
-
-    rows, values = len(next(iter(parts.values()))), dict[Variable, Floats]()
-    for run in runs:
-        if run.variable in parts:
-            values[run.variable] = np.full((rows, run.variable.size), run.variable.lowest, np.float64)
-            values[run.variable][:, run.positions] = parts[run.variable]
-    drawn = dict(extend(leaves, values, rows, rng))
-    for known in conditions.findings, conditions.interventions:
-        for variable, held in Series.of(known).arrays.items():
-            drawn[variable] = np.where(np.isnan(held), drawn[variable], held)
-    return {run.variable: drawn[run.variable][:, run.positions] for run in runs if run.variable not in parts}
-
-
-def _cells(variable: RandomVariable, column: np.ndarray) -> Cells:
-    if variable.states:
-        return Cells(column.astype(np.int32), "text", variable.states)
-    return Cells(column + float(variable.lowest))
-
-
 REBINDABLE = True
-QUERIES = {"mpe": _likeliest, "map": _likeliest, "sample": _sample}
+QUERIES = {"mpe": _likeliest, "map": _likeliest}

@@ -16,7 +16,7 @@ from bayesrun.model.expressions.written import arguments
 from bayesrun.model.graphs.separation import open_path
 from bayesrun.model.model import Model
 from bayesrun.model.variables import RandomVariable, name_of
-from bayesrun.queries.question import Context, Question, Result, least_exact
+from bayesrun.queries.question import Context, Question, Result, resting_on
 from bayesrun.queries.scope import QueryScope
 from bayesrun.syntax import nodes as ast
 
@@ -96,9 +96,7 @@ def _explain(scope: QueryScope, node: ast.Call) -> Question:
         )
         results = [answer, before, *(without for _, without in withdrawn)]
         sampled = any(result.mcse is not None for result in results)
-        notes = tuple(dict.fromkeys(note for result in results for note in result.notes))
-        method = least_exact([result.method for result in results])
-        return Result(records, method, "records", errors if sampled else None, notes, sentences)
+        return resting_on(Result(records, "graph", "records", errors if sampled else None, detail=sentences), results)
 
     return scope.finish(Question(run, None, question.targets), (), (*asked.given, *node.given))
 

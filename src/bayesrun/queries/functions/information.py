@@ -13,7 +13,7 @@ from bayesrun.model.expressions.values import Value, as_text
 from bayesrun.model.expressions.written import arguments
 from bayesrun.model.ranges import range_of
 from bayesrun.posteriors.base import Estimate, Posterior, combine
-from bayesrun.queries.functions.posterior import names_of
+from bayesrun.queries.quantities import names_of
 from bayesrun.queries.question import Context, Question, Result, from_estimate, plain
 from bayesrun.queries.scope import QueryScope, is_random
 from bayesrun.syntax import nodes as ast

@@ -46,7 +46,7 @@ def by_constants(scope: QueryScope, node: ast.Expression) -> Question:
             raise InferenceError("this answer is sampled, and its derivatives would be noise", node.span, hint)
         return sampled.run(context)
 
-    return Question(run)
+    return Question(run, None, question.targets)
 
 
 def _ranked(constants: Sequence[PriorConstant], slopes: Sequence[Estimate]) -> Result:

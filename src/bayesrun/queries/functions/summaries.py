@@ -20,7 +20,7 @@ from bayesrun.model.expressions.values import Value, from_variable, in_states, n
 from bayesrun.model.expressions.written import arguments
 from bayesrun.model.ranges import varies_continuously
 from bayesrun.posteriors.base import Estimate, Marginal, Posterior, combine
-from bayesrun.queries.question import Context, Question, Result, from_estimate, plain
+from bayesrun.queries.question import Context, Question, Result, from_estimate, numbers_question, plain
 from bayesrun.queries.rows.scorers import evidence_for_rows, means_for_rows
 from bayesrun.queries.scope import QueryScope, is_random
 from bayesrun.syntax import nodes as ast
@@ -45,12 +45,13 @@ def _moment(compute: Callable[[Posterior, Array], Estimate]) -> Handler:
         x = scope.spread(scope.number(arguments(node, ("x",), 1, conditions=True)["x"]), node.function != "E")
         targets = [_array(x)]
 
-        def run(context: Context) -> Result:
-            found = context.ask(targets, lambda posterior, xs: compute(posterior, xs[0]))
-            return from_estimate(_masked(found, x), x.labels)
+        def find(context: Context) -> Estimate:
+            return _masked(context.ask(targets, lambda posterior, xs: compute(posterior, xs[0])), x)
 
         for_rows = partial(means_for_rows, x.expr) if node.function == "E" and not x.dims else None
-        return scope.finish(Question(run, x.shape, (x.array,), for_rows), [x.array], node.given)
+        return scope.finish(
+            numbers_question(find, x.labels, (x.array,))._replace(for_rows=for_rows), [x.array], node.given
+        )
 
     return handler
 
@@ -90,9 +91,8 @@ def _pairwise(correlation: bool) -> Handler:
                 )
 
         arrays = (_array(x), _array(y))
-        return scope.finish(
-            Question(lambda context: from_estimate(context.ask(arrays, ask)), shape, arrays), arrays, node.given
-        )
+        question = numbers_question(lambda context: context.ask(arrays, ask), (*x.labels, *y.labels), arrays)
+        return scope.finish(question, arrays, node.given)
 
     return handler
 
@@ -106,30 +106,7 @@ def _of_marginal(
     """A query about each element's own distribution. Its `parameter` may be an array; `extra` is one answer's shape."""
 
     def handler(scope: QueryScope, node: ast.Call) -> Question:
-        parameters = ("x", parameter) if parameter else ("x",)
-        given = arguments(node, parameters, len(parameters) - (default is not None), conditions=True)
-        x = scope.spread(scope.value(given["x"]))
-        labels = (
-            x.states
-            if x.states and state_numbers(x.states) is None and node.function in ("mode", "hdi", "pdf")
-            else None
-        )
-        at = (
-            scope.value(given[parameter], labels or ())
-            if parameter in given
-            else scope.value(ast.Number(node.span, default or 0.0))
-        )
-        with located(given["x"].span):
-            x = x.holding(x.expr) if labels else numeric(x)
-        with located(given.get(parameter or "", node).span):
-            at = at.holding(in_states(at, labels)) if labels and parameter == "at" else numeric(at)
-            if parameter == "at" and x.dims and at.dims:
-                hint = f"`{node.function}` is of one element at a time: give one point, or index the variable"
-                raise ModelError("there is no joint density or CDF of an array", hint=hint)
-            if is_random(at):
-                raise ModelError(f"`{parameter}` must be a constant", hint="for a random threshold, ask for `P(x < y)`")
-            if not at.random:
-                _checked(node.function, parameter, evaluate(at.array, {})[0])
+        x, at, states = _quantity_and_point(scope, node, parameter, default)
         shape = (*x.shape, *at.shape, *extra)
 
         def run(context: Context) -> Result:
@@ -139,18 +116,42 @@ def _of_marginal(
             )
             found = [estimate for _, estimate in marginals]
             if node.function == "hdi" and any(marginal.discrete for marginal, _ in marginals):
-                return _sets(found, x.shape, labels)
+                return _sets(found, x.shape, states)
             result = from_estimate(_masked(combine(found, shape), x), x.labels)
-            if labels and node.function == "mode":
-                return result._replace(
-                    content=np.array(labels, object)[result.numbers.astype(np.intp), ...].tolist(), kind="plain"
-                )
+            if states and node.function == "mode":
+                named = np.array(states, object)[result.numbers.astype(np.intp), ...]
+                return result._replace(content=named.tolist(), kind="plain")
             return result
 
-        sets = (labels and node.function != "pdf") or (node.function == "hdi" and not varies_continuously(x.expr))
-        return scope.finish(Question(run, None if sets else shape, (x.array,)), [x.array, at.array], node.given)
+        sets = (states and node.function != "pdf") or (node.function == "hdi" and not varies_continuously(x.expr))
+        question = Question(run, None if sets else shape, (x.array,), labels=(*x.labels, *at.labels))
+        return scope.finish(question, [x.array, at.array], node.given)
 
     return handler
+
+
+def _quantity_and_point(
+    scope: QueryScope, node: ast.Call, parameter: str | None, default: float | None
+) -> tuple[Value, Value, tuple[str, ...] | None]:
+    """As numbers. If those are positions among states that are not numbers themselves, also the states."""
+    parameters = ("x", parameter) if parameter else ("x",)
+    given = arguments(node, parameters, len(parameters) - (default is not None), conditions=True)
+    x, point = scope.spread(scope.value(given["x"])), given.get(parameter or "", ast.Number(node.span, default or 0.0))
+    by_name = x.states and state_numbers(x.states) is None and node.function in ("mode", "hdi", "pdf")
+    states = x.states if by_name else None
+    at = scope.value(point, states or ())
+    with located(given["x"].span):
+        x = x.holding(x.expr) if states else numeric(x)
+    with located(point.span):
+        at = at.holding(in_states(at, states)) if states and parameter == "at" else numeric(at)
+        if parameter == "at" and x.dims and at.dims:
+            hint = f"`{node.function}` is of one element at a time: give one point, or index the variable"
+            raise ModelError("there is no joint density or CDF of an array", hint=hint)
+        if is_random(at):
+            raise ModelError(f"`{parameter}` must be a constant", hint="for a random threshold, ask for `P(x < y)`")
+        if not at.random:
+            _checked(node.function, parameter, evaluate(at.array, {})[0])
+    return x, at, states
 
 
 def _checked(function: str, parameter: str | None, numbers: Floats) -> Floats:

@@ -7,12 +7,12 @@ import numpy as np
 from bayesrun.algebra.evaluate import evaluate
 from bayesrun.algebra.graph import Array, Constant, Take
 from bayesrun.errors import Declined, LimitError, ModelError
-from bayesrun.model.expressions.values import Value
 from bayesrun.model.expressions.written import arguments
 from bayesrun.model.variables import RandomVariable
 from bayesrun.planner.filtering import Filter, Timing
-from bayesrun.queries.functions.posterior import each_of, joined, names_of, posterior_of
-from bayesrun.queries.question import Context, Question, Result
+from bayesrun.queries.functions.posterior import each_of, posterior_of
+from bayesrun.queries.quantities import Quantity, names_of
+from bayesrun.queries.question import Context, Question, Result, joined
 from bayesrun.queries.scope import QueryScope
 from bayesrun.syntax import nodes as ast
 
@@ -26,17 +26,17 @@ def _filter(scope: QueryScope, node: ast.Call) -> Question:
         hint = "name a node that is indexed by time, as in `filter(X)` or `filter(X[5])`"
         raise ModelError(f"`{target.span.text}` is not a chain, or part of one", target.span, hint)
     positions = evaluate(Array(read.children[0], value.dims), {}).astype(np.intp).ravel()
-    whole = posterior_of(scope, [(target, value)])
+    whole = posterior_of([(target, value)])
 
     def run(context: Context) -> Result:
         planner = Filter(context.planner, context.whole(), variable)
         try:
             result = whole.run(context._replace(planner=planner))
         except Declined:
-            result = time_by_time(context, planner.timing, value)
+            result = time_by_time(context, planner.timing)
         return result if result.kind != "several" else result._replace(detail=None)
 
-    def time_by_time(context: Context, chain: Timing, value: Value) -> Result:
+    def time_by_time(context: Context, chain: Timing) -> Result:
         def at(time: int) -> Context:
             planner, situation = chain.until(time)
             return context._replace(planner=planner, situation=situation, fill=None)
@@ -48,7 +48,7 @@ def _filter(scope: QueryScope, node: ast.Call) -> Question:
         for done, time in enumerate(moments := np.unique(times[present]).tolist()):
             if budget.expired:
                 raise LimitError("the time limit was reached while filtering", hint="filter fewer steps at once")
-            results.append(each_of(at(time), names, value, np.flatnonzero(present & (times == time))))
+            results.append(each_of(at(time), Quantity.of(names, value, np.flatnonzero(present & (times == time)))))
             budget.report("Filtering", done + 1, len(moments))
         found = joined(results)
         return found._replace(content={name: found.value[name] for name in names if name in found.value})

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 
 import numpy as np
 
+from bayesrun.algebra.graph import Source
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.reads import reads
 from bayesrun.errors import DataError, LimitError, listing
@@ -13,12 +15,8 @@ from bayesrun.model.expressions.labels import tidy
 from bayesrun.model.expressions.values import Record, Value, from_cells, in_states, numeric
 from bayesrun.model.inputs import DataTable
 from bayesrun.model.model import Model
-from bayesrun.model.variables import Element, RandomVariable
-from bayesrun.queries.question import Context, Question, Remake, Result, T
-
-
-def match_columns(model: Model, columns: Sequence[str], what: str) -> dict[str, Element]:
-    return match_names(model.by_name, columns, what)
+from bayesrun.model.variables import RandomVariable
+from bayesrun.queries.question import Answered, Context, Question, Remake, Result, T, Uncertain
 
 
 def match_names(exact: Mapping[str, T], columns: Sequence[str], what: str) -> dict[str, T]:
@@ -32,21 +30,26 @@ def match_names(exact: Mapping[str, T], columns: Sequence[str], what: str) -> di
             if column not in matched and (found := folded.get(_folded(column))):
                 rivals = [own for own, place in matched.items() if place == found[0]]
                 if len(found) > 1 or rivals:
-                    problem = (
-                        f"and `{rivals[0]}` name the same variable"
-                        if len(found) == 1
-                        else "could be more than one variable"
+                    fault = (
+                        "could be more than one variable" if found[1:] else f"and `{rivals[0]}` name the same variable"
                     )
-                    raise DataError(
-                        f"in {what}, the column `{column}` {problem}",
-                        hint="spell the heading exactly as the variable is",
-                    )
+                    hint = "spell the heading exactly as the variable is"
+                    raise DataError(f"in {what}, the column `{column}` {fault}", hint=hint)
                 matched[column] = found[0]
     return matched
 
 
 def _folded(name: str) -> str:
     return tidy(name).casefold().replace(", ", ",")
+
+
+def _asked(question: Question) -> Iterator[tuple[Source, int]]:
+    """The elements that a question is about, or that the answers which it uses are."""
+    for source, _, positions in (read for target in question.targets for read in reads(target.expr)):
+        if isinstance(source, Answered | Uncertain):
+            yield from _asked(source.question)
+        else:
+            yield from zip(repeat(source), range(source.size) if positions is None else positions.tolist())
 
 
 class EachRow:
@@ -61,21 +64,15 @@ class EachRow:
         """`record` has the table's columns and any that `let` added."""
         self.question, self.again, self.table, self._record = question, again, table, record
         headings = table.columns if record is None else record.fields
-        matched = match_columns(model, headings, table.name)
-        asked = {
-            (read.source, position)
-            for target in question.targets
-            for read in reads(target.expr)
-            for position in (range(read.source.size) if read.positions is None else read.positions.tolist())
-        }
+        matched = match_names(model.by_name, headings, table.name)
+        asked = set(_asked(question))
         self.columns = {column: place for column, place in matched.items() if place not in asked}
         if not matched:
             hint = f"its columns are {listing(map('`{}`'.format, headings))}"
             raise DataError(f"no column of {table.name} is named like a variable of the model", hint=hint)
-        unmatched = [f"`{column}`" for column in headings if column not in matched]
-        self.notes = [f"columns of {table.name} that match no node are not evidence: {listing(unmatched)}"] * bool(
-            unmatched
-        )
+        self.notes = []
+        if unmatched := [f"`{column}`" for column in headings if column not in matched]:
+            self.notes.append(f"columns of {table.name} that match no node are not evidence: {listing(unmatched)}")
 
     def added(self, column: str) -> Floats:
         """The values of a column that `let` made."""

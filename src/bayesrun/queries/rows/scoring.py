@@ -189,7 +189,8 @@ def _asker(
     planner, question = again()
     variables = list(planner.model.variables)
     findings = {(variables[number], position): value for (number, position), value in given.items()}
-    context = Context(planner, settings, Situation(Conditions(findings)))
+    situation = Situation(Conditions(findings))
+    context = Context(planner, settings, situation, premise=situation)
     return _Asker(question, context, [(variables[number], position) for number, position in places], again)
 
 
