@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import integrate, special, stats
 
 import bayesrun
 from bayesrun.queries.functions.reweighting import Rows
@@ -131,3 +131,12 @@ def test_counts_with_gaps_are_pooled():
         assert abs(answer.value - expected) < 4 * (answer.mcse or 1e-9)
     chance = special.comb(10, 3) * special.beta(4, 9) / special.beta(1, 2)
     assert model.query("log_evidence()").value == pytest.approx(np.log(chance), abs=0.05)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_point_whose_weights_only_just_pass_is_fitted_again(seed):
+    """With one row, leaving it out leaves the prior, and the answer is the evidence."""
+    expected = integrate.quad(lambda s: stats.halfnorm.pdf(s) * stats.norm.pdf(3, 1, (4 + s * s) ** 0.5), 0, 9)[0]
+    text = "data y = [3]; prior m ~ Normal(1, sd = 2); prior s ~ HalfNormal(sd = 1); likelihood y ~ Normal(m, sd = s)"
+    answer = bayesrun.loads(text).query("loo()", method="nuts", seed=seed)
+    assert answer.value["elpd"] == pytest.approx(np.log(expected), abs=4 * answer.mcse["elpd"])

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from bayesrun.algebra.arrays import at, matrix_function
-from bayesrun.algebra.build import ONE, ZERO, absolute, counter, lgamma, lift, log, log1p, number, sqrt, total
-from bayesrun.algebra.graph import Array, Axis, Constant, Expr
-from bayesrun.algebra.operations import MATRIX
+from bayesrun.algebra.build import ONE, ZERO, absolute, counter, elements, lgamma, lift, log, log1p, number, sqrt, total
+from bayesrun.algebra.evaluate import Values, evaluate
+from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Variable
+from bayesrun.algebra.operations import MATRIX, Floats
 from bayesrun.distributions.base import INFINITY, NEVER, Requirement, Support, below
 from bayesrun.distributions.continuous import LOG_2, LOG_2PI, LOG_PI
 from bayesrun.distributions.family import REAL_LINE, Multivariate, Twin, log_beta, log_rising
@@ -84,6 +85,7 @@ class MultivariateNormal(Multivariate):
         precision=SCALE_MATRIX,
     )
     support = REAL_LINE
+    root: Array | None = None  # R with R R' = cov, where whoever made it knows one: then no draw needs a factoring
 
     @cached_property
     def _spread(self) -> Factored:
@@ -101,6 +103,23 @@ class MultivariateNormal(Multivariate):
         is_cov, log_determinant = "cov" in self.arguments, self._spread.log_determinant
         distance = self._spread.quadratic(value, self.array("mean"), inverse=is_cov)
         return -0.5 * (distance + (log_determinant if is_cov else -log_determinant) + self.shape[0] * LOG_2PI)
+
+    def map(self, rewrite: Callable[[Expr], Expr]) -> Self:
+        mapped = super().map(rewrite)
+        mapped.root = self.root and Array(rewrite(self.root.expr), self.root.dims)
+        return mapped
+
+    def draw(self, rng: np.random.Generator, values: Values, batch: int, plate: Axis) -> Floats:
+        if self.root is None or plate.size > 1 or any(plate in expr.axes for expr in self.expressions()):
+            return super().draw(rng, values, batch, plate)
+        noise, drawn = self._from_noise
+        return evaluate(drawn, {**values, noise: rng.standard_normal((batch, noise.size))})[:, None].copy()
+
+    @cached_property
+    def _from_noise(self) -> tuple[Variable, Array]:
+        assert self.root is not None
+        (root, (dim, inner)), noise = self.root, Variable("noise", self.root.shape[1])
+        return noise, Array(at(self.array("mean"), dim) + total(root * elements(noise, [inner]), inner), (dim,))
 
     def sample(self, rng: np.random.Generator, size: tuple[int, ...], mean: Any, cov: Any) -> Any:
         return mean + _correlated(rng, size, cov)

@@ -41,7 +41,7 @@ def averaged(quantities: Array, steps: Sequence[Step], descendants: Sequence[Law
         part, *others = bucket.unknown.parts
         alone = not (others or bucket.before or bucket.others or bucket.unknown in entangled or part.variable in held)
         if alone and (read := _only_read(moments, part.variable, part.elements, quantities.dims)) is not None:
-            member = b.lookup(np.searchsorted(part.elements, np.arange(part.variable.size)) * 1.0, read.position)
+            member = b.lookup(np.searchsorted(part.elements, range(part.variable.size)).astype(float), read.position)
             moments = _over_states(moments, read, part.low, bucket.own, substitute(log_weights, {bucket.plate: member}))
     return moments
 

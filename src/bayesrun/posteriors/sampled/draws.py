@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrun.algebra.arrays import stack, unravel
-from bayesrun.algebra.build import ZERO, counter, equal
+from bayesrun.algebra.build import ZERO, counter, equal, take
 from bayesrun.algebra.evaluate import Values, evaluate
-from bayesrun.algebra.graph import Array, Axis, Expr, Variable
+from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Variable
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.errors import InferenceError, WithheldError
 from bayesrun.model.laws import Problem
-from bayesrun.model.variables import Element, Run, reading, runs_of
+from bayesrun.model.variables import Element, reading, runs_of
 from bayesrun.posteriors.base import Estimate, Marginal, Posterior, Settings, reusing
 from bayesrun.posteriors.sampled.marginal import SampledMarginal
 from bayesrun.posteriors.sampled.quantities import Quantities
@@ -136,9 +136,9 @@ class Draws(Posterior):
         """Check every element of some variables. An element that no law defines is NaN throughout."""
         for variable in variables:
             defined = np.flatnonzero(~np.isnan(np.fmax.reduce(self.batch.values[variable], (0, 1))))
-            for array in reading(Run(variable, defined)):
-                for block in self._blocks(array):
-                    self.trusted(block.array)
+            axis = Axis(len(defined))
+            for block in self._blocks(Array(take(variable, Constant(defined, (axis,))), (axis,))):
+                self.trusted(block.array)
 
     def _blocks(self, x: Array) -> Iterator[Quantities]:
         count = math.prod(x.shape)

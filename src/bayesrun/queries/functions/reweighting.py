@@ -27,7 +27,8 @@ from bayesrun.posteriors.sampled.pareto import smoothed
 from bayesrun.queries.question import Context
 
 _DRAWS, _ROWS_AT_ONCE = 8000, 30
-_RELIABLE, _MOST_REFITS = 0.7, 100
+# A Pareto shape is too uncertain to clear a point near the limit, so those are fitted again too if they are few.
+_RELIABLE, _SURELY_RELIABLE, _MOST_REFITS = 0.7, 0.4, 100
 
 
 class Rows(NamedTuple):
@@ -99,16 +100,22 @@ def _average(logs: Floats, weights: Floats) -> tuple[float, Floats]:
 def by_reweighting(context: Context, groups: Sequence[Rows]) -> Estimate:
     sample = context.ask([rows.log_density() for rows in groups], partial(_Sample.of, context))
     points = [(rows, row, count) for rows in groups for row, count in enumerate(np.bincount(rows.kinds).tolist())]
-    values, influence, doubtful = np.empty(len(points)), np.zeros(1), []
-    for at, logs in enumerate(sample.rows()):
-        weights, shape = smoothed(-logs) if np.ptp(logs) else (np.full(len(logs), 1 / len(logs)), 0.0)
+    values, shapes = np.empty(len(points)), np.empty(len(points))
+    sure, near = np.zeros(1), np.zeros(1)  # each draw's part in the error of the points of each kind
+    for at, (logs, (rows, _, count)) in enumerate(zip(sample.rows(), points, strict=True)):
+        weights, shapes[at] = smoothed(-logs) if np.ptp(logs) else (np.full(len(logs), 1 / len(logs)), 0.0)
         values[at], own = _average(logs, weights)
         # Where a point bounds the parameters, the posterior has no draws at all in part of the one without it.
-        if shape > _RELIABLE or any(bound.sources for bound in points[at][0].law.distribution.support[1:]):
-            doubtful.append(at)
-        else:
-            influence = influence + points[at][2] * own
-    variance, notes = sample.error(influence) ** 2, sample.notes
+        if any(bound.sources for bound in rows.law.distribution.support[1:]):
+            shapes[at] = math.inf
+        elif shapes[at] <= _SURELY_RELIABLE:
+            sure = sure + count * own
+        elif shapes[at] <= _RELIABLE:
+            near = near + count * own
+    doubtful = np.flatnonzero(shapes > _SURELY_RELIABLE)
+    if len(doubtful) > _MOST_REFITS:
+        doubtful, sure = np.flatnonzero(shapes > _RELIABLE), sure + near
+    variance, notes = sample.error(sure) ** 2, sample.notes
     problem = f"reweighting is unreliable for {len(doubtful):,} of {len(points):,} distinct points"
     if len(doubtful) > _MOST_REFITS:
         if not context.settings.unchecked:
@@ -127,5 +134,5 @@ def by_reweighting(context: Context, groups: Sequence[Rows]) -> Estimate:
             message = f"a value of `{rows.law.name}` is so far from the rest that its predictive density is uncertain"
             raise WithheldError(message, rows.law.span, "check it, or use a likelihood with heavier tails")
         variance += (count * error) ** 2
-    notes += (f"{problem}, so the model was fitted again without each",) * bool(doubtful)
+    notes += (f"{problem}, so the model was fitted again without each",) * bool(len(doubtful))
     return Estimate(values, sample.method, math.sqrt(variance), notes)

@@ -61,16 +61,18 @@ def absorb_weighted(block: Block, setting: Setting) -> Absorption:
         precision = add_up(part.weighted_sum(design**2) for part, design in zip(rows, designs, strict=True))
         centre, log_determinant = pull / precision, total(log(precision), j)
         cov = total(loadings * substitute(loadings, {dim: across}) * (1 / precision), j)
+        root = Array(loadings * precision**-0.5, (dim, j))
     else:
         products = (design * substitute(design, {j: i}) for design in designs)
         precision = add_up(part.weighted_sum(product) for part, product in zip(rows, products, strict=True))
         lower = matrix_function("cholesky", Array(precision, (i, j)))
         whitener = at(matrix_function("invert_lower", lower), k, j)
         centre, log_determinant = total(whitener * total(whitener * pull, j), k), 2 * total(log(at(lower, k, k)), k)
-        root = total(loadings * whitener, j)
-        cov = total(root * substitute(root, {dim: across}), k)
+        root = Array(total(loadings * whitener, j), (dim, k))
+        cov = total(root.expr * at(root, across, k), k)
     plate, everything = Axis(1), np.arange(block.size)
     posterior = MultivariateNormal(mean=Array(total(loadings * centre, j), (dim,)), cov=Array(cov, (dim, across)))
+    posterior.root = root
     value = Array(block.read(everything[None], plate, dim), (dim,))
     law = Law(block.name(everything), plate, value, posterior, block.priors[0].span)
 

@@ -160,7 +160,8 @@ class Space:
         """With NaN for the elements that no law of the problem defines."""
         defined = np.zeros(variable.size + 1, bool)
         for law in self.problem.laws:
-            defined[law.slots.get(variable, -1)] = True
+            if variable in law.slots:
+                defined[law.slots[variable]] = True
         return values if defined[:-1].all() else np.where(defined[:-1], values, np.nan)
 
     def refitted(self, clouds: Sequence[tuple[Block, Floats, Floats]], positions: Floats) -> tuple[Space, Floats]:
