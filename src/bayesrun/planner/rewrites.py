@@ -43,7 +43,7 @@ class Rewrites:
         normal = [law for law in problem.laws if law.variable and not law.variable.finite and law.distribution.normal]
         exact = any(law.exact for law in problem.laws)
         chain = exact or (problem.has_evidence and is_chain(normal))
-        if self._method in (None, "nuts") and (chain or _has_mixed_factors(problem, normal)):
+        if self._method in (None, "quadrature", "nuts") and (chain or _has_mixed_factors(problem, normal)):
             from bayesrun.backends.gaussian.collapse import collapse
 
             kept = {variable for variable in problem.variables if variable.role == "prior" and not chain}
@@ -55,6 +55,11 @@ class Rewrites:
             if law.exact:
                 law.log_density()  # refuses, and says why
         return problem, laws
+
+    @property
+    def smoothed(self) -> Law | None:
+        """The law of the hidden variables that a Kalman filter has integrated out."""
+        return next(iter(self._collapsed[1]), None)
 
     def _restored(self, update: Update) -> Update:
         update.problem = update.problem._replace(laws=update.problem.laws + self._collapsed[1])

@@ -130,6 +130,10 @@ class Routes:
                 return found._replace(value=found.value + self._rewrites.to_sample.log_evidence())
             return found
 
+        if not all(law.distribution.proper for law in self.problem.laws):
+            from bayesrun.backends.conjugate.update import Update
+
+            Update(self.problem).log_evidence()  # refuses, even if a filter would integrate the variable out
         return self.ask(question, trace)
 
     def check_possible(self) -> None:
@@ -171,6 +175,8 @@ class Routes:
         """Quadrature is still tried where it might show that the posterior is improper or the conditions impossible."""
         problem = self.problem
         if self.settings.method or problem.conditions or bulky.isdisjoint(problem.variables):
+            return False
+        if (smoothed := self._rewrites.smoothed) and bulky.intersection(problem.variables) <= {*smoothed.variables}:
             return False
         return self._rewrites.leave_evidence and all(law.distribution.proper for law in problem.laws)
 
@@ -274,6 +280,10 @@ class Routes:
     def _integrate(self) -> Posterior:
         from bayesrun.backends.integration.posterior import integrate
 
+        if smoothed := self._rewrites.smoothed:
+            from bayesrun.backends.gaussian.averaged import Averaged
+
+            return Averaged(self._rewrites.update, self.settings, smoothed)
         return integrate(self._rewrites.update, self.settings)
 
     def _sample(self) -> Posterior:

@@ -107,8 +107,18 @@ class Summaries(Packed):
         return Summaries(self.names[:count], self._marginals)
 
     def first(self, count: int) -> Any:
-        rows = zip(self.names[:count], self._marginals, plain(self.array[:count]), strict=False)
-        return {name: form_value(marginal.form) | _statistics(*row) for name, marginal, row in rows}
+        normal, columns = self._marginals.are_normal()[:count].tolist(), map(plain, self.array[:count].T)
+        return {
+            name: {
+                "family": "Normal" if is_normal else None,
+                "parameters": {"mean": mean, "sd": sd} if is_normal else None,
+                "mean": mean,
+                "sd": sd,
+                "median": median,
+                "interval": [low, high],
+            }
+            for name, is_normal, mean, sd, median, low, high in zip(self.names[:count], normal, *columns, strict=False)
+        }
 
 
 class Assignment(Packed):

@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 import bayesrun
 from bayesrun.algebra.emission.density import compile_density
 from bayesrun.backends.gaussian.collapse import collapse
-from bayesrun.backends.gaussian.passes import gradient
+from bayesrun.backends.gaussian.passes import filtering, gradient
 from bayesrun.backends.sampling import optimise
 from bayesrun.limits import Budget
 from bayesrun.model.laws import Problem
@@ -110,8 +110,8 @@ def test_the_gradient_stays_inside_its_arrays():
     point, found = rng.uniform(0.3, 0.7, likelihood.argument.shape), []
     for run in (lambda kernel: kernel), (lambda kernel: kernel.interpreted):
         work, values, slopes = np.full(likelihood.work, np.nan), point.copy(), np.ones(len(point))
-        run(gradient.likelihoods)(values, *likelihood.inputs, work)
-        run(gradient.likelihoods_adjoint)(slopes, *likelihood.inputs, work)
+        run(filtering.forward)(values, *likelihood.inputs, work)
+        run(gradient.backward)(slopes, *likelihood.inputs, work)
         found.append(np.append(values, slopes))
     assert found[0] == pytest.approx(found[1])
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from dense_gaussians import conditioned, state_space
 from scipy.optimize import minimize
-from scipy.special import logsumexp
-from scipy.stats import multivariate_normal
+from scipy.special import logsumexp, softmax
+from scipy.stats import multivariate_normal, norm
 
 import bayesrun
 from bayesrun.algebra.emission.density import compile_density
@@ -89,6 +89,43 @@ def test_the_posterior_of_parameters_and_states(method):
     for query, values in ("E(q)", np.array(grid)[:, 0]), ("E(x[20])", [mean[19] for mean, *_ in found]):
         answer = model.query(query, method=method)
         assert answer.value == pytest.approx(weights @ values, abs=4 * (answer.mcse or 5e-4))
+
+
+def test_states_are_averaged_exactly_over_two_parameters():
+    rng = np.random.default_rng(1)
+    y = rng.normal(size=250).cumsum() + rng.normal(size=250)
+    model = bayesrun.loads(LEVEL.replace("sd = 10", "sd = q").replace("40", "250"), {"y": y})
+    # Along the axes of a random walk's covariance, the states are independent.
+    scales, axes = np.linalg.eigh(np.minimum.outer(np.arange(250), np.arange(250)) + 1)
+    grid = np.array([(q, r) for q in np.arange(0.01, 2.5, 0.02) for r in np.arange(0.01, 2.5, 0.02)])
+    signal, noise, two = grid[:, :1] ** 2 * scales, grid[:, 1:] ** 2, axes[18:20]
+    logs = -(np.log(signal + noise) + (y @ axes) ** 2 / (signal + noise)).sum(axis=1) / 2
+    means = signal / (signal + noise) * (y @ axes) @ two.T
+    covs = np.tensordot(signal * noise / (signal + noise), two * two[:, None], (1, 2))
+    weights = softmax(logs - np.square(grid).sum(axis=1) / 8)
+    mean = weights @ means
+    cov = np.tensordot(weights, covs, 1) + (means - mean).T * weights @ (means - mean)
+    rise = norm.cdf(means @ [-1, 1] / np.sqrt(covs @ [-1, 1] @ [-1, 1]))
+    expected = {
+        "E(x[19..20])": mean,
+        "Var(x[19..20])": np.diag(cov),
+        "Cov(x[19], x[20])": cov[0, 1],
+        "E(q * x[20])": weights @ (grid[:, 0] * means[:, 1]),
+        "P(x[20] > x[19])": weights @ rise,
+    }
+    for query, value in expected.items():
+        answer = model.query(query)
+        assert (answer.method, answer.value) == ("quadrature", pytest.approx(value, rel=1e-6))
+    summary = model.query("posterior(x)").value["x[20]"]
+    below = norm.cdf(np.array([summary["median"], *summary["interval"]])[:, None], means[:, 1], covs[:, 1, 1] ** 0.5)
+    assert below @ weights == pytest.approx([0.5, 0.025, 0.975], rel=1e-6)
+
+
+def test_a_variance_that_does_not_exist_is_not_averaged():
+    text = LEVEL.replace("HalfNormal(sd = 2)", "HalfCauchy(scale = 2)")
+    model = bayesrun.loads(text, {"y": [1, 2] + 38 * [None]})
+    with pytest.raises(bayesrun.BayesError, match="cannot average"):
+        model.query("Var(x[40])", method="quadrature")
 
 
 def test_probabilistic_pca_finds_the_discarded_eigenvalues():

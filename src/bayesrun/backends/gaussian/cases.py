@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
+from itertools import filterfalse
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -33,13 +34,10 @@ class Cases(NamedTuple):
     """The possible joint states of some discrete elements: their probabilities, solutions, values and table cells."""
 
     weights: Floats
-    solutions: Positions
+    solutions: Sequence[Solution]
     values: dict[Variable, Floats]
-    elements: Sequence[Element]
-    cells: Positions
-
-
-_ONE_CASE = Cases(np.ones(1), np.zeros(1, np.intp), {}, (), np.zeros(1, np.intp))
+    elements: Sequence[Element] = ()
+    cells: Positions = np.zeros(1, np.intp)
 
 
 class Switched:
@@ -49,27 +47,26 @@ class Switched:
         for expr in (*problem.conditions, *(potential.term for potential in problem.potentials)):
             if not self.normals.isdisjoint(expr.sources):
                 raise Declined("a condition or potential involves a continuous variable")
-        own = [
-            not self.normals.isdisjoint((*law.variables, *law.parents)) or law.exact or not problem.variables
-            for law in problem.laws
-        ]
-        laws = [law for law, normal in zip(problem.laws, own, strict=True) if normal and law.plate.size]
-        self.rest = problem._replace(laws=tuple(law for law, n in zip(problem.laws, own, strict=True) if not n))
+        laws = [law for law in problem.laws if self._is_linear(law) or not problem.variables]
+        self.rest = self._unweighted = problem._replace(laws=tuple(filterfalse(set(laws).__contains__, problem.laws)))
+        laws = [law for law in laws if law.plate.size]
         self._switches = self._elements(expr for law in laws for expr in law.distribution.expressions())
         if clock is not None and self.rest.variables:
             raise Declined("it has both discrete and continuous unknowns")
         self.system = System([equation_of(law, self.normals) for law in laws], budget, clock)
-        self._unweighted = self.rest
         self._cells, _, values = self._joint(self._switches)
         if (count := len(self._cells)) > 1 and (
             count * self.system.operations > _MOST_OPERATIONS
             or 8 * count * (self.system.records + 3 * self.system.state) > budget.memory
         ):
             raise Declined("the discrete variables that it depends on have too many joint states")
-        self._numbers = self.system.tables.numbers(values, count)
-        if not np.isfinite(self._numbers).all():
+        self._numbers, self._free = self.system.tables.numbers(), self.system.tables.free_numbers(values, count)
+        if not (np.isfinite(self._numbers).all() and np.isfinite(self._free).all()):
             raise Declined("an argument of a Normal distribution is out of its range")
         self._solve(self._numbers)
+
+    def _is_linear(self, law: Law) -> bool:
+        return law.exact or not self.normals.isdisjoint((*law.variables, *law.parents))
 
     def with_observed(self, values: Mapping[Law, Floats]) -> Switched:
         if not values.keys().isdisjoint(self.rest.laws):
@@ -114,10 +111,13 @@ class Switched:
 
     def _solve(self, numbers: Floats) -> None:
         """Solve each case, and leave its likelihood in the rest of the problem as a potential."""
-        self.solutions, self.rest = [Solution(self.system, own, len(numbers)) for own in numbers], self._unweighted
+        self.solutions = [Solution(self.system, numbers, own[None], len(self._free)) for own in self._free]
+        self.rest = self._unweighted
         logs = [float(each.log_evidences.sum()) for each in self.solutions]
         if any(map(math.isnan, logs)):
             raise Declined("its numbers overflow")
+        for each in self.solutions:
+            each.require_proper()
         # A case in which an exact observation was certain outweighs any in which it only had a density.
         pairs = list(zip(logs, (each.redundancies for each in self.solutions), strict=True))
         most = max((redundancies for log, redundancies in pairs if log > -math.inf), default=0)
@@ -139,10 +139,11 @@ class Switched:
         """Those of the switches together with any discrete elements that some expressions read."""
         elements = self._elements(exprs, self._switches) if self.rest.laws else []
         if not elements:
-            return _ONE_CASE
+            return Cases(np.ones(1), self.solutions, {})
         cells, weights, values = self._joint(elements)
         extra = math.prod(len(variable.outcomes) for variable, _ in elements[len(self._switches) :])
-        return Cases(weights, np.searchsorted(self._cells, cells // extra), values, elements, cells)
+        solutions = [self.solutions[at] for at in np.searchsorted(self._cells, cells // extra).tolist()]
+        return Cases(weights, solutions, values, elements, cells)
 
     def solutions_of(self, values: dict[Variable, Floats], count: int) -> Positions:
         """The solution for each of some draws of the discrete variables."""

@@ -154,6 +154,6 @@ class Smoothed(Distribution):
     def draw(self, rng: np.random.Generator, values: Values, batch: int, plate: Axis) -> Floats:
         needed = {v: values[v] for v in self._argument.expr.sources if isinstance(v, Variable)}
         arguments = evaluate(self._argument, needed)
-        solutions = (self.likelihood.solution(argument, batch) for argument in arguments)
+        solutions = (self.likelihood.solution(argument[None], batch) for argument in arguments)
         draws = [solution.draw(batch // len(arguments), rng)[:, self._places] for solution in solutions]
         return np.concatenate(draws)[:, None]

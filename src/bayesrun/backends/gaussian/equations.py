@@ -15,9 +15,11 @@ from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Source
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.backends.chains.links import Column, Links, Numbering, really_read, spread
+from bayesrun.backends.gaussian.passes.stages import FLAT_SD
 from bayesrun.distributions.base import Distribution
 from bayesrun.distributions.exactly import Exactly
 from bayesrun.distributions.family import Family
+from bayesrun.distributions.improper import Flat
 from bayesrun.errors import Declined
 from bayesrun.model.laws import Law
 
@@ -64,7 +66,11 @@ def _moments(distribution: Distribution, own: Axis, other: Axis) -> tuple[Expr, 
     """The mean along `own`, and the sd, or the covariance along `other` and `own`."""
     if isinstance(distribution, Exactly):
         return distribution.quantity, ZERO
+    if isinstance(distribution, Flat):
+        return ZERO, Constant(FLAT_SD)
     if not isinstance(distribution, Family):
+        if any(isinstance(option, Flat) for option in distribution.parts()):
+            raise Declined("only some rows of a table are `Flat()`")
         means, spreads = zip(*(_moments(option, own, other) for option in distribution.parts()), strict=True)
         index = distribution.expressions()[0]
         return select(index, means), select(index, spreads)

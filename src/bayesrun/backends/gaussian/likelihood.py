@@ -17,8 +17,8 @@ from bayesrun.algebra.graph import Apply, Array, Axis, Constant, Expr, Routine, 
 from bayesrun.algebra.rewrite import call, substitute
 from bayesrun.algebra.terms import factor
 from bayesrun.backends.gaussian.equations import Equation, lower_root
-from bayesrun.backends.gaussian.passes import gradient
-from bayesrun.backends.gaussian.passes.matrices import padded
+from bayesrun.backends.gaussian.passes import filtering, gradient
+from bayesrun.backends.gaussian.passes.layout import GRADIENT, plan_of
 from bayesrun.backends.gaussian.solution import Solution
 from bayesrun.backends.gaussian.system import System
 from bayesrun.errors import Declined
@@ -34,13 +34,14 @@ class Likelihood(Routine):
     """Takes the system's free numbers, and leaves the log likelihood of each of its independent parts."""
 
     name = "kalman"
-    kernels = gradient.likelihoods, gradient.likelihoods_adjoint
+    kernels = filtering.forward, gradient.backward
 
     def __init__(self, system: System) -> None:
-        self.system, self._numbers = system, system.tables.numbers(None)[0]
+        self.system, self._numbers = system, system.tables.numbers()
         plan = np.append(system.plan, np.zeros(len(system.plan) % 2, np.int32))
+        plan_of(plan).sizes[GRADIENT] = gradient.work_size(system.room)
         self.inputs, self.operations = (plan, self._numbers), system.cost
-        self.work = padded(len(self._numbers)) + system.state + gradient.work_size(system.room)
+        self.work = system.state + gradient.work_size(system.room)
         # Covariances that settle need few records. Where they unexpectedly do not, the likelihood is NaN: a wall that
         # no maximum or chain passes its checks against.
         spare = system.budget.memory // (8 * system.budget.threads) - self.work
@@ -53,7 +54,9 @@ class Likelihood(Routine):
             for equation, array, _ in system.tables.arrays()
             if array.expr.sources
         ]
-        self.argument = _joined(arrays, max(system.tables.free, system.parts))
+        self.argument = _joined(arrays, system.width)
+        if system.flats and np.isfinite((example := self.solution(_example(self.argument)[None])).log_evidences).all():
+            example.require_proper()
 
     def holds(self, laws: Iterable[Law]) -> bool:
         """Whether the values of these laws reach compiled code as its `inputs`."""
@@ -75,15 +78,11 @@ class Likelihood(Routine):
             isinstance(v, RandomVariable) and v.range and v.range.low >= 0 for v in parameters
         )
 
-    def solution(self, argument: Floats, repeats: int) -> Solution:
-        numbers = np.concatenate([argument[: self.system.tables.free], self._numbers[self.system.tables.free :]])
-        return Solution(self.system, numbers, repeats)
+    def solution(self, arguments: Floats, repeats: int = 1) -> Solution:
+        return Solution(self.system, self._numbers, arguments, repeats)
 
     def __call__(self, arguments: Floats) -> Floats:
-        results = np.zeros(arguments.shape)
-        for at, argument in enumerate(arguments):
-            results[at, : self.system.parts] = self.solution(argument, len(arguments)).log_evidences
-        return results
+        return np.pad(self.solution(arguments).log_evidences, [(0, 0), (0, self.system.width - self.system.parts)])
 
     def of_parts(self, parts: Expr) -> Expr:
         return b.take(call(self, self.argument), parts)

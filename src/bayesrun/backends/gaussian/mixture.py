@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import cast
 
 import numpy as np
 
+from bayesrun.algebra.graph import Apply, Array
 from bayesrun.algebra.operations import REDUCTIONS, SCALAR, Floats
 from bayesrun.distributions.continuous import Normal
+from bayesrun.distributions.roots import first_crossing
 from bayesrun.posteriors.base import Estimate, Form, Marginal
 from bayesrun.posteriors.closed import marginal_of
 from bayesrun.posteriors.exact import Exact
@@ -16,6 +20,7 @@ from bayesrun.posteriors.marginals import Marginals
 
 # Added to the log of a probability, to set it above any density.
 _ATOM = 2000.0
+_NUMBERS_AT_ONCE = 1 << 15
 
 
 def mixed(weights: Floats, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
@@ -24,6 +29,35 @@ def mixed(weights: Floats, means: Floats, variances: Floats) -> tuple[Floats, Fl
         return means[0], variances[0]
     mean = weights @ means
     return mean, weights @ (variances + (means - mean) ** 2)
+
+
+def covariance_of(weights: Floats, means: Floats, covariances: Floats) -> float:
+    """Of a pair."""
+    gaps = means - weights @ means
+    return float(weights @ (covariances[:, 0, 1] + gaps[:, 0] * gaps[:, 1]))
+
+
+def sides_of(events: Array, weights: Floats, means: Floats, variances: Floats) -> Floats:
+    """The probabilities that comparisons are false and that they are true, from the moments of their gaps."""
+    sds, inclusive, zero = np.sqrt(variances), cast(Apply, events.expr).operation == "le", np.zeros(())
+    logs = log_below(zero, -means, sds, not inclusive), log_below(zero, means, sds, inclusive)
+    return np.array([weights @ np.exp(side) for side in logs]).reshape(2, *events.shape)
+
+
+def summaries_of(weights: Floats, means: Floats, variances: Floats, chances: Floats) -> Floats:
+    """As `Marginals.summaries`. The cases run along the first axis of all three, and no variance is zero."""
+    mean, sds, scores = (weights * means).sum(axis=0), np.sqrt(variances), _scores(tuple(chances.tolist()))[:, None]
+    sd = np.sqrt((weights * (variances + (means - mean) ** 2)).sum(axis=0))
+
+    def excess(x: Floats) -> Floats:
+        """In Normal scores, which are nearly linear in x."""
+        below = (weights * SCALAR["Phi"]((x[:, None] - means) / sds)).sum(axis=1)
+        return np.asarray(SCALAR["probit"](np.minimum(below, 1)) - scores)
+
+    # A mixture's quantile lies among those of its parts.
+    ends, held = means + scores[..., None] * sds, weights != 0
+    low, high = ends.min(1, initial=math.inf, where=held), ends.max(1, initial=-math.inf, where=held)
+    return np.stack([mean, sd, *first_crossing(excess, low, high, close=1e-11)]).T
 
 
 def log_below(x: Floats, means: Floats, sds: Floats, inclusive: bool) -> Floats:
@@ -90,15 +124,45 @@ class NormalMixture(Exact):
         return Estimate(math.sqrt(mixed(self._weights, self._means, self._sds**2)[1]), self.method)
 
 
+def _all_alike(means: Floats, sds: Floats) -> np.ndarray:
+    return np.asarray(np.maximum(np.ptp(means, axis=0), np.ptp(sds, axis=0)) <= 1e-12 * sds[0])
+
+
 def mixture_of(weights: Floats, means: Floats, sds: Floats, method: str) -> Marginal:
     """In its simplest form."""
-    if len(weights) > 1 and np.ptp(means) <= 1e-12 * sds[0] and np.ptp(sds) <= 1e-12 * sds[0]:
+    if len(weights) > 1 and _all_alike(means, sds):
         weights, means, sds = np.ones(1), means[:1], sds[:1]
     if sds[0] > 0 or sds.any():
         return NormalMixture(weights, means, sds, method)
     from bayesrun.posteriors.finite import Finite
 
     return Finite(means, weights, method)
+
+
+def marginals_of(weights: Floats, means: Floats, variances: Floats, method: str) -> Sequence[Marginal]:
+    if len(weights) == 1:
+        return Normals(means[0], np.sqrt(variances[0]), method)
+    mixtures = Mixtures(weights, means, variances, method)
+    return mixtures if variances.all() else list(mixtures)
+
+
+class Mixtures(Marginals):
+    def __init__(self, weights: Floats, means: Floats, variances: Floats, method: str) -> None:
+        self._weights, self._means, self._variances, self.method = weights, means, variances, method
+
+    def __len__(self) -> int:
+        return int(self._means.shape[1])
+
+    def one(self, at: int) -> Marginal:
+        return mixture_of(self._weights, self._means[:, at], np.sqrt(self._variances[:, at]), self.method)
+
+    def are_normal(self) -> np.ndarray:
+        return _all_alike(self._means, np.sqrt(self._variances))
+
+    def summaries(self, chances: Floats) -> Floats:
+        count = min(len(self), 1 + self._means.size // _NUMBERS_AT_ONCE)
+        parts = zip(*(np.array_split(own, count, axis=1) for own in (self._means, self._variances)), strict=True)
+        return np.concatenate([summaries_of(self._weights[:, None], *part, chances) for part in parts])
 
 
 class Normals(Marginals):
@@ -111,6 +175,10 @@ class Normals(Marginals):
     def one(self, at: int) -> Marginal:
         return mixture_of(np.ones(1), self._means[at, None], self._sds[at, None], self.method)
 
+    def are_normal(self) -> np.ndarray:
+        return (self._sds > 0) & (self._sds < math.inf)
+
+    @np.errstate(invalid="ignore")
     def summaries(self, chances: Floats) -> Floats:
         quantiles = (self._means + score * self._sds for score in _scores(tuple(chances.tolist())))
         return np.stack([self._means, self._sds, *quantiles]).T

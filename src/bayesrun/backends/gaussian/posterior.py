@@ -6,20 +6,20 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from itertools import compress
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from bayesrun.algebra.arrays import element, flatten, stack
 from bayesrun.algebra.build import ZERO, elements, take
 from bayesrun.algebra.evaluate import Values
-from bayesrun.algebra.graph import Apply, Array, Expr, Variable
+from bayesrun.algebra.graph import Array, Expr, Variable
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.chains.links import Clock
 from bayesrun.backends.gaussian.cases import Cases, Discrete, Switched
-from bayesrun.backends.gaussian.mixture import Normals, log_below, mixed, mixture_of
+from bayesrun.backends.gaussian.mixture import covariance_of, marginals_of, mixed, sides_of
 from bayesrun.backends.gaussian.rows import HybridRows
-from bayesrun.backends.gaussian.sums import Linear, Sums
+from bayesrun.backends.gaussian.sums import Linear
 from bayesrun.distributions.continuous import Normal
 from bayesrun.errors import Declined
 from bayesrun.model.laws import Law, Problem
@@ -27,7 +27,8 @@ from bayesrun.model.variables import Element, RandomVariable, finite_index
 from bayesrun.posteriors.base import Estimate, Form, Marginal, Posterior, Settings, combine
 from bayesrun.posteriors.rebindable import Rebindable
 
-_FEW_SUMS, _LARGEST_JOINT = 8, 200
+T = TypeVar("T")
+_LARGEST_JOINT = 200
 
 
 class GaussianPosterior(Rebindable):
@@ -40,7 +41,8 @@ class GaussianPosterior(Rebindable):
         self._discrete, self._observed = discrete, dict[Law, Floats]()
         self._switched = Switched(problem, settings.budget, discrete, clock)
         self._system, self._normals = self._switched.system, self._switched.normals
-        self._linear = Linear(self._system, self._normals)
+        self._linear = Linear(self._system, filtered=clock is not None)
+        self._is_normal = self._linear.is_normal
 
     def with_observed(self, values: Mapping[Law, Floats]) -> GaussianPosterior:
         other = copy(self)
@@ -48,85 +50,53 @@ class GaussianPosterior(Rebindable):
         other._switched = self._switched.with_observed(other._observed)
         return other
 
-    def _sums(self, x: Array, cases: Cases) -> Sums:
-        return self._linear.sums(x, cases.values, len(cases.weights))
-
-    def _held(self, moment: str, cases: Cases) -> Floats:
-        """The means or the variances that each case's solution holds."""
-        moment = moment if self._clock is None else f"filtered_{moment}"
-        found = [getattr(self._switched.solutions[at], moment) for at in cases.solutions.tolist()]
-        return np.asarray(found[0][None] if len(found) == 1 else found)
-
-    def _covariances(self, sums: Sums, cases: Cases) -> Floats:
-        found = []
-        for weights, at in zip(sums.weights, cases.solutions.tolist(), strict=True):
-            solution, size = self._switched.solutions[at], self._system.held
-            spread_out = (np.bincount(places, own, size) for places, own in zip(sums.places, weights, strict=True))
-            loadings = np.array([solution.loadings(own) for own in spread_out])
-            found.append(loadings @ loadings.T)
-        return np.array(found)
-
     def _moments(self, x: Array) -> tuple[Floats, Floats, Floats]:
         """The weight of each case, and in each the means and variances of the elements of a linear array."""
         cases = self._switched.cases([x.expr])
-        sums = self._sums(x, cases)
-        if sums.are_single:
-            variances = sums.variances(self._held("variances", cases))
-        elif len(sums.places) <= _FEW_SUMS:
-            variances = np.diagonal(self._covariances(sums, cases), axis1=1, axis2=2)
-        else:
-            # As nodes of their own, any number of sums take one more pass.
-            x = flatten(x)
-            own = Array(elements(RandomVariable("a sum", (range(x.shape[0]),)), x.dims), x.dims)
-            law = Law("a sum", x.dims[0], Array(own.expr), Normal(mean=x.expr, sd=0.0))
-            problem = self._problem._replace(laws=(*self._problem.laws, law))
-            larger = GaussianPosterior(problem, self._settings, self._method, self._discrete)
-            return (larger.with_observed(self._observed) if self._observed else larger)._moments(own)
-        return cases.weights, sums.means(self._held("means", cases)), variances
+        if (variances := self._linear.variances(x, cases)) is not None:
+            return cases.weights, self._linear.means(x, cases), variances
+        # As nodes of their own, any number of sums take one more pass.
+        x = flatten(x)
+        own = Array(elements(RandomVariable("a sum", (range(x.shape[0]),)), x.dims), x.dims)
+        law = Law("a sum", x.dims[0], Array(own.expr), Normal(mean=x.expr, sd=0.0))
+        problem = self._problem._replace(laws=(*self._problem.laws, law))
+        larger = GaussianPosterior(problem, self._settings, self._method, self._discrete)
+        return (larger.with_observed(self._observed) if self._observed else larger)._moments(own)
 
     def _joint(self, x: Array, cases: Cases) -> tuple[Floats, Floats]:
-        sums = self._sums(x, cases)
-        return sums.means(self._held("means", cases)), self._covariances(sums, cases)
+        return self._linear.means(x, cases), self._linear.covariances(x, cases)
 
-    def _elsewhere(self, xs: Sequence[Array], question: Callable[[Posterior, Sequence[Array]], Any]) -> Any:
+    def _elsewhere(self, xs: Sequence[Array], question: Callable[[Posterior, Sequence[Array]], T]) -> T:
         """Put a question that is discrete, or is not linear, to a problem that has just what it needs."""
         if all(self._normals.isdisjoint(x.expr.sources) for x in xs):
-            found = self._discrete(self._switched.rest, lambda posterior: question(posterior, xs))
+            found: T = self._discrete(self._switched.rest, lambda posterior: question(posterior, xs))
         else:
             from bayesrun.backends.gaussian.nonlinear import in_terms_of_sums
 
             cases = self._switched.cases(x.expr for x in xs)
-            linear = lambda expr: self._linear.form(expr) is not None  # noqa: E731
-            joint = lambda sums: self._joint(sums, cases)  # noqa: E731
-            found = question(*in_terms_of_sums(xs, self._normals, linear, joint, cases, self._settings))
+            found = question(*in_terms_of_sums(xs, self._linear, cases, self._settings))
         if isinstance(found, Estimate) and found.method in ("conjugate", "elimination", "junction_tree"):
-            return found._replace(method=self._method)
+            return cast(T, found._replace(method=self._method))
         return found
-
-    def _is_normal(self, x: Expr) -> bool:
-        return not self._normals.isdisjoint(x.sources) and self._linear.form(x) is not None
 
     def marginal(self, x: Expr) -> Marginal:
         return self.marginals(Array(x))[0]
 
     def marginals(self, x: Array) -> Sequence[Marginal]:
-        if not self._is_normal(x.expr):
-            if x.dims and not self._normals.isdisjoint(x.expr.sources):
-                return super().marginals(x)
-            return self._elsewhere([x], lambda posterior, xs: posterior.marginals(xs[0]))  # type: ignore[no-any-return]
-        weights, means, variances = self._moments(x)
-        if len(weights) == 1:
-            return Normals(means[0], np.sqrt(variances[0]), self._method)
-        return [mixture_of(weights, *own, self._method) for own in zip(means.T, np.sqrt(variances.T), strict=True)]
+        if self._is_normal(x.expr):
+            return marginals_of(*self._moments(x), self._method)
+        if x.dims and not self._normals.isdisjoint(x.expr.sources):
+            return super().marginals(x)
+        return self._elsewhere([x], lambda posterior, xs: posterior.marginals(xs[0]))
 
     def expectation(self, x: Array) -> Estimate:
-        if not self._is_normal(x.expr):
-            if _is_comparison(x.expr) and self._is_normal(x.expr.children[0] - x.expr.children[1]):
-                return self.chances(x)
-            return self._each(x, lambda posterior, xs: posterior.expectation(xs[0]))
-        cases = self._switched.cases([x.expr])
-        means = self._sums(x, cases).means(self._held("means", cases))
-        return Estimate((means[0] if len(means) == 1 else cases.weights @ means).reshape(x.shape), self._method)
+        if self._is_normal(x.expr):
+            cases = self._switched.cases([x.expr])
+            means = self._linear.means(x, cases)
+            return Estimate((means[0] if len(means) == 1 else cases.weights @ means).reshape(x.shape), self._method)
+        if self._linear.gap(x) is not None:
+            return self.chances(x)
+        return self._each(x, lambda posterior, xs: posterior.expectation(xs[0]))
 
     def variance(self, x: Array) -> Estimate:
         if not self._is_normal(x.expr):
@@ -136,32 +106,24 @@ class GaussianPosterior(Rebindable):
     def _each(self, x: Array, question: Callable[[Posterior, Sequence[Array]], Estimate]) -> Estimate:
         """An array that is not linear is asked about an element at a time, since each involves few sums."""
         if not x.dims or self._normals.isdisjoint(x.expr.sources):
-            return self._elsewhere([x], question)  # type: ignore[no-any-return]
+            return self._elsewhere([x], question)
         parts = (Array(element(x, position)) for position in range(math.prod(x.shape)))
         return combine([self._elsewhere([part], question) for part in parts], x.shape)
 
     def covariance(self, x: Expr, y: Expr) -> Estimate:
         pair = [Array(x), Array(y)]
         if not self._is_normal(stack(pair).expr):
-            return self._elsewhere(pair, lambda posterior, xs: posterior.covariance(xs[0].expr, xs[1].expr))  # type: ignore[no-any-return]
+            return self._elsewhere(pair, lambda posterior, xs: posterior.covariance(xs[0].expr, xs[1].expr))
         cases = self._switched.cases([x, y])
-        means, covariances = self._joint(stack(pair), cases)
-        gaps = means - cases.weights @ means
-        return Estimate(float(cases.weights @ (covariances[:, 0, 1] + gaps[:, 0] * gaps[:, 1])), self._method)
+        return Estimate(covariance_of(cases.weights, *self._joint(stack(pair), cases)), self._method)
 
     def _sides(self, events: Array) -> Floats | None:
-        """The probabilities that comparisons of linear quantities are false, and that they are true."""
-        test = events.expr
-        if not (_is_comparison(test) and self._is_normal(gap := test.children[0] - test.children[1])):
-            return None
-        weights, means, variances = self._moments(Array(gap, events.dims))
-        sds, inclusive, zero = np.sqrt(variances), test.operation == "le", np.zeros(())  # type: ignore[attr-defined]
-        logs = log_below(zero, -means, sds, not inclusive), log_below(zero, means, sds, inclusive)
-        return np.array([weights @ np.exp(side) for side in logs]).reshape(2, *events.shape)
+        gap = self._linear.gap(events)
+        return None if gap is None else sides_of(events, *self._moments(gap))
 
     def chances(self, events: Array) -> Estimate:
         if self._normals.isdisjoint(events.expr.sources):
-            return self._elsewhere([events], lambda posterior, xs: posterior.chances(xs[0]))  # type: ignore[no-any-return]
+            return self._elsewhere([events], lambda posterior, xs: posterior.chances(xs[0]))
         sides = self._sides(events)
         return super().chances(events) if sides is None else Estimate(sides[1], self._method)
 
@@ -169,10 +131,10 @@ class GaussianPosterior(Rebindable):
         if list(sizes) == [2] and (sides := self._sides(Array(indices[0]))) is not None:
             return Estimate(sides, self._method)
         arrays = [Array(index) for index in indices]
-        return self._elsewhere(arrays, lambda posterior, xs: posterior.table([x.expr for x in xs], sizes))  # type: ignore[no-any-return]
+        return self._elsewhere(arrays, lambda posterior, xs: posterior.table([x.expr for x in xs], sizes))
 
     def state_tables(self, elements: Sequence[Element]) -> Estimate:
-        return self._elsewhere([], lambda posterior, _: posterior.state_tables(elements))  # type: ignore[no-any-return]
+        return self._elsewhere([], lambda posterior, _: posterior.state_tables(elements))
 
     def likeliest(self, elements: Sequence[Element]) -> tuple[list[int], Estimate]:
         states, log = self._elsewhere([], lambda posterior, _: posterior.likeliest(elements))
@@ -235,7 +197,3 @@ class GaussianPosterior(Rebindable):
 
     def steps(self) -> list[str]:
         return [f"Condition the Normal variables on the evidence forwards, and then smooth backwards: {self.cost()}"]
-
-
-def _is_comparison(expr: Expr) -> bool:
-    return isinstance(expr, Apply) and expr.operation in ("lt", "le")

@@ -10,46 +10,65 @@ import numpy as np
 from bayesrun.algebra.emission.memory import aligned
 from bayesrun.backends.gaussian.passes import filtering, smoothing
 from bayesrun.backends.gaussian.passes.layout import plan_of, state_of
+from bayesrun.backends.gaussian.passes.records import VAST
 from bayesrun.backends.gaussian.system import System
+from bayesrun.errors import Declined, InferenceError, listing
 from bayesrun.native.kernels import Floats, Kernel
 from bayesrun.native.lanes import WIDTH
 from bayesrun.native.tiering import tiering
 
 _NONE = np.empty(0)
 _MOST_AT_FIRST = 1 << 23
+_MOST_RATIO = 1e8  # beyond this, a small loading on a flat value could pass for the rounding of a large one
 
 
 class Solution:
-    """`redundancies` counts the exact observations that earlier ones imply. Each part has a log evidence."""
+    """Each row of `free` numbers gives a row of `log_evidences`, one for each part. All else is about the last row.
 
-    def __init__(self, system: System, numbers: Floats, repeats: int = 1) -> None:
-        """`repeats` is how many like it are to be made."""
+    `redundancies` counts the exact observations that earlier ones imply. `repeats` is how many like it are to be made.
+    """
+
+    def __init__(self, system: System, numbers: Floats, free: Floats, repeats: int = 1) -> None:
         self._system, self._operations = system, repeats * system.operations
         # Few records are needed if the covariances settle, so room is found as it is wanted.
-        room, self._state = min(system.likely_records, _MOST_AT_FIRST), aligned(np.empty(system.state + WIDTH))
-        while True:
-            system.budget.require(min(room, system.records), "the Kalman filter")
-            self._records = aligned(np.empty(min(room, system.records) + WIDTH))
-            if self._run(filtering.forward, numbers) != filtering.FULL:
-                break
-            room *= 8
-        self.log_evidences, self.redundancies = self._state[: system.parts], self._state[system.parts]
+        room, status = min(system.likely_records, _MOST_AT_FIRST), filtering.FULL
+        while status == filtering.FULL:
+            system.budget.require(size := system.state + min(room, system.records), "the Kalman filter")
+            self._state, logs = aligned(np.empty(size + WIDTH)), np.zeros((len(free), system.width))
+            logs[:, : free.shape[1]], room = free, 8 * room
+            status = self._run(filtering.forward, len(free), logs.ravel(), system.plan, numbers, self._state)
+        self.log_evidences, self.redundancies = logs[:, : system.parts], self._state[system.parts]
+
+    def require_proper(self) -> None:
+        """That the evidence determines every flat value."""
+        if not (flats := self._system.flats):
+            return
+        state = state_of(plan_of(self._system.plan), self._state)
+        if not self._system.tables.slopes_are_within(_MOST_RATIO, state.numbers):
+            raise Declined("it has a `Flat()` variable, and coefficients of very different sizes", flats[0].span)
+        if state.totals[self._system.parts + 1] > 0:
+            names = listing(list(dict.fromkeys(f"`{law.name}`" for law in flats)), most=3)
+            message = f"the posterior is improper, because the data do not determine all that is `Flat()` in {names}"
+            raise InferenceError(message, flats[0].span, "observe more, or use a proper distribution")
 
     @np.errstate(all="ignore")
-    def _run(self, kernel: Kernel[..., int], *arrays: Floats, times: int = 1) -> Any:
-        return tiering.run(kernel, times * self._operations, self._system.plan, self._state, self._records, *arrays)
+    def _run(self, kernel: Kernel[..., int], times: int, *arrays: Any) -> Any:
+        return tiering.run(kernel, times * self._operations, *arrays)
 
-    def _found(self, size: int, kernel: Kernel[..., int], *arrays: Floats) -> Floats:
-        self._run(kernel, *arrays, found := np.empty(size))
+    def _found(self, size: int, kernel: Kernel[..., int], *arrays: Floats, times: int = 1) -> Floats:
+        self._run(kernel, times, self._system.plan, self._state, *arrays, found := np.empty(size))
         return found
 
-    @property
+    @cached_property
     def filtered_means(self) -> Floats:
-        return state_of(plan_of(self._system.plan), self._state).filtered[: self._system.held]
+        """NaN for what a flat start has left unknown so far."""
+        found = state_of(plan_of(self._system.plan), self._state).filtered[: self._system.held]
+        return np.where(np.isinf(self.filtered_variances), np.nan, found)
 
     @cached_property
     def filtered_variances(self) -> Floats:
-        return self._found(self._system.held, smoothing.project, _NONE)
+        found = self._found(self._system.held, smoothing.project, _NONE)
+        return np.where(found > VAST * VAST, np.inf, found) if self._system.flats else found
 
     @cached_property
     def means(self) -> Floats:
@@ -64,7 +83,5 @@ class Solution:
         return self._found(self._system.noises, smoothing.project, weights)
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        draws = np.empty((count, self._system.held))
-        for own in draws:
-            self._run(smoothing.means, rng.standard_normal(self._system.noises), own, times=count)
-        return draws
+        noises = (rng.standard_normal(self._system.noises) for _ in range(count))
+        return np.array([self._found(self._system.held, smoothing.means, own, times=count) for own in noises])

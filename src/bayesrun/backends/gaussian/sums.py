@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Set
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,17 +10,18 @@ import numpy as np
 
 from bayesrun.algebra.affine import Affine, affine
 from bayesrun.algebra.evaluate import Evaluator, Values
-from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, Source, align, shape_of
+from bayesrun.algebra.graph import Apply, Array, Axis, Constant, Expr, Positions, Source, spread
 from bayesrun.algebra.operations import Floats
+from bayesrun.backends.gaussian.cases import Cases
 from bayesrun.backends.gaussian.system import System
 
-_KEPT_FORMS, _KEPT_SUMS = 64, 4
+_KEPT_FORMS, _KEPT_SUMS, _FEW_SUMS = 64, 4, 8
 
 
 class Sums(NamedTuple):
     """Each of n quantities is `offsets` (cases, n) plus `weights` (cases, n, k) times the `places` (n, k).
 
-    Where the quantities are just a run of places, that is `run`.
+    If the cases agree, one line stands for all. Where the quantities are just a run of places, that is `run`.
     """
 
     offsets: Floats
@@ -48,20 +48,57 @@ class Sums(NamedTuple):
 
 
 class Linear:
-    """It remembers what it was last asked, since the same questions come again with new data."""
+    """Gives the moments of linear arrays in each of some cases, or if `filtered` those of elements at their times.
 
-    def __init__(self, system: System, normals: Set[Source]) -> None:
-        self._system, self._normals = system, normals
+    It remembers what it was last asked, since the same questions come again with new data.
+    """
+
+    def __init__(self, system: System, filtered: bool = False) -> None:
+        self._system, self._prefix = system, "filtered_" if filtered else ""
+        self.normals: frozenset[Source] = frozenset(system.variables)
         self.form = lru_cache(_KEPT_FORMS)(self._form)
         self._known_sums = lru_cache(_KEPT_SUMS)(lambda x: self._sums(x, {}, 1))
 
+    def is_normal(self, x: Expr) -> bool:
+        return not self.normals.isdisjoint(x.sources) and self.form(x) is not None
+
+    def gap(self, events: Array) -> Array | None:
+        """The left sides less the right, if the events are comparisons and that is Normal."""
+        match events.expr:
+            case Apply(operation="lt" | "le", children=(left, right)) if self.is_normal(left - right):
+                return Array(left - right, events.dims)
+        return None
+
+    def means(self, x: Array, cases: Cases) -> Floats:
+        return self._in_cases(x, cases).means(self._held("means", cases))
+
+    def variances(self, x: Array, cases: Cases) -> Floats | None:
+        """None for many sums of several terms, which would take a pass each."""
+        sums = self._in_cases(x, cases)
+        if sums.are_single:
+            return sums.variances(self._held("variances", cases))
+        return np.diagonal(self.covariances(x, cases), axis1=1, axis2=2) if len(sums.places) <= _FEW_SUMS else None
+
+    def covariances(self, x: Array, cases: Cases) -> Floats:
+        sums, size, found = self._in_cases(x, cases), self._system.held, []
+        each = np.broadcast_to(sums.weights, (len(cases.weights), *sums.places.shape))
+        for weights, solution in zip(each, cases.solutions, strict=True):
+            spread_out = (np.bincount(places, own, size) for places, own in zip(sums.places, weights, strict=True))
+            loadings = np.array([solution.loadings(own) for own in spread_out])
+            found.append(loadings @ loadings.T)
+        return np.array(found)
+
+    def _held(self, moment: str, cases: Cases) -> Floats:
+        found = [getattr(solution, self._prefix + moment) for solution in cases.solutions]
+        return np.asarray(found[0][None] if len(found) == 1 else found)
+
     def _form(self, x: Expr) -> Affine | None:
-        form = affine(x, self._normals & x.sources)
+        form = affine(x, self.normals & x.sources)
         return form if form and all(isinstance(entry.position, Constant) for entry in form.entries) else None
 
-    def sums(self, x: Array, values: Values, cases: int) -> Sums:
-        """Of the elements of a linear array, given the values of the discrete variables in each case."""
-        return self._sums(x, values, cases) if values else self._known_sums(x)
+    def _in_cases(self, x: Array, cases: Cases) -> Sums:
+        same = x.expr.sources <= self.normals
+        return self._known_sums(x) if same else self._sums(x, cases.values, len(cases.weights))
 
     def _sums(self, x: Array, values: Values, cases: int) -> Sums:
         form, evaluator, size = self.form(x.expr), Evaluator(values), math.prod(x.shape)
@@ -75,8 +112,7 @@ class Linear:
         weights, places = [], []
         for variable, position, slope, summed in form.entries:
             assert isinstance(position, Constant)
-            dims = (*x.dims, *summed)
-            positions = np.broadcast_to(align(position.positions, position.axes, dims), shape_of(dims))
+            positions = spread(position.positions, position.axes, (*x.dims, *summed))
             weights.append(each(slope, *summed))
             places.append(self._system.places(variable, positions.reshape(size, -1)))
         if not weights:

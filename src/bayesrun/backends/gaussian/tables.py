@@ -56,20 +56,42 @@ class Tables:
             for array, start in zip(equation.arrays, starts[1:], strict=True):
                 yield equation, array, start
 
-    def numbers(self, values: Values | None, count: int = 1) -> Floats:
-        """A row for each of `count` rows of values of the other variables. With None, the free numbers are zero."""
-        self._budget.require(count * self.size, "the coefficients of the Normal variables")
-        numbers, evaluator = np.zeros((count, self.size)), Evaluator(values or {})
-        equations = (each.equation for each in self._classes)
+    def numbers(self) -> Floats:
+        """With zeros for the free ones."""
+        self._budget.require(self.size, "the coefficients of the Normal variables")
+        numbers, equations = np.zeros(self.size), (each.equation for each in self._classes)
         self._observe(numbers, {equation.law: equation.values() for equation in equations if equation.law.observed})
+        self._fill(numbers[None], {})
+        return numbers
+
+    def slopes_are_within(self, ratio: float, numbers: Floats) -> bool:
+        """Whether the largest slopes on each parent, and 1, are all within some ratio of each other."""
+        largest = [np.ones(1)]
         for equation, array, start in self.arrays():
-            if values is not None or not array.expr.sources:
+            if array is not equation.offset and array is not equation.spread:
+                own = numbers[start : start + math.prod(array.shape)].reshape(array.shape[0], -1, equation.size)
+                largest.append(np.abs(own).max(axis=(0, 2)))
+        sizes = np.concatenate(largest)
+        return bool(sizes.max() <= ratio * sizes[sizes > 0].min())
+
+    def free_numbers(self, values: Values, count: int) -> Floats:
+        """A row for each of `count` rows of values of the other variables."""
+        self._budget.require(count * self.free, "the coefficients of the Normal variables")
+        numbers = np.empty((count, self.free))
+        if values:
+            self._fill(numbers, values)
+        return numbers
+
+    def _fill(self, numbers: Floats, values: Values) -> None:
+        """The free arrays if there are values, and otherwise the rest."""
+        evaluator = Evaluator(values)
+        for equation, array, start in self.arrays():
+            if bool(values) == bool(array.expr.sources):
                 found = evaluator.array(array)
                 found = np.broadcast_to(found, (len(found), *array.shape))
                 if array is equation.spread:
                     found = lower_root(found) if equation.is_matrix else np.where(found < 0, np.nan, found)
                 numbers[:, start : start + found[0].size] = found.reshape(len(found), -1)
-        return numbers
 
     def with_observed(self, numbers: Floats, values: Mapping[Law, Floats]) -> Floats:
         """A copy of some numbers, with other values for some laws."""
@@ -79,7 +101,7 @@ class Tables:
     def _observe(self, numbers: Floats, values: Mapping[Law, Floats]) -> None:
         for (equation, order, _), (start, *_) in zip(self._classes, self._starts, strict=True):
             if (seen := values.get(equation.law)) is not None:
-                numbers[..., start : start + seen.size] = seen[order].ravel()
+                numbers[start : start + seen.size] = seen[order].ravel()
 
 
 def _entry(start: int, shape: tuple[int, ...], number: int, classes: int, first: int) -> tuple[int, int]:

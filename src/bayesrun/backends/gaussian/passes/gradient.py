@@ -1,4 +1,4 @@
-"""The log likelihood and its gradient, as the two kernels of a routine.
+"""The gradient of the log likelihood, from the state that the pass forwards leaves.
 
 This is the score of Koopman and Shephard (1992), in the filter's standard variables. Going backwards, a stage has the
 posterior mean of its surprises and its z, which is `means`; the slope of the log likelihood in its standardised
@@ -13,14 +13,12 @@ import math
 from typing import Any, NamedTuple
 
 from bayesrun.backends.chains.timeline import ROWS
-from bayesrun.backends.gaussian.passes.filtering import FULL, run_filter
 from bayesrun.backends.gaussian.passes.layout import (
     FREE,
     HELD,
     PARTS,
     ROOM,
     SEEN,
-    STARTS,
     Plan,
     State,
     plan_of,
@@ -163,25 +161,18 @@ def _sum_covariances(plan: Plan, stage: Stage, old: Matrix, work: Work, weights:
 @helper
 def _sum_products(
     plan: Plan,
-    numbers: Floats,
     state: State,
     stage: Stage,
     old: Matrix,
     work: Work,
-    weights: Floats,
     gradient: Floats,
     run: tuple[int, int],
     cursors: tuple[int, int, int],
 ) -> None:
     """Take the means and pulls back along a run. They come and go in the first vectors of their batches."""
     (start, end), (at, carry, seen), moving = run, cursors, stage.facts[MOVING] != 0
-    carried, observed, kept, outs, given = (
-        stage.carried,
-        stage.observed,
-        stage.kept,
-        stage.outs,
-        int(stage.facts[INPUTS]),
-    )
+    carried, observed, kept, outs = stage.carried, stage.observed, stage.kept, stage.outs
+    given = int(stage.facts[INPUTS])
     # Each vector has its surprises just before a whole vector, so that the recursion writes whole vectors.
     skip = padded(observed) - observed
     means, pulls = inside(work.means, 1, skip), inside(work.pulls, 1, skip)
@@ -191,7 +182,7 @@ def _sum_products(
         scale(inside(pulls, 0, observed), 0, 1.0, work.pulls, 0, kept)
         for step in range(count):
             at, carry, seen = at - stage.pattern[ROWS], carry - kept, seen - observed
-            weight = weights[plan.parts[end - 1 - step]]
+            weight = state.totals[plan.parts[end - 1 - step]]
             for out in range(observed):
                 put(means, step, out, get(state.surprises, seen + out))
                 put(pulls, step, out, weight * get(state.surprises, seen + out))
@@ -200,7 +191,7 @@ def _sum_products(
             combine(inside(pulls, step + 1, observed).values, pull, work.whitened, carried)
             if moving:
                 scale(work.sources, step, 1.0, Matrix(state.filtered, 1), carry - carried, carried)
-                gather(plan, numbers, stage, at, inside(work.sources, step, stage.one).values)
+                gather(plan, state.numbers, stage, at, inside(work.sources, step, stage.one).values)
                 combine(work.spare, pull, inside(work.whitened, 0, stage.one), 1 + given)
                 for number in range(given):
                     offset = input_places(plan, stage, at, number)[0]
@@ -215,32 +206,38 @@ def _sum_products(
 
 
 @helper
-def _empty_shelf(plan: Plan, numbers: Floats, state: State, shelf: int, gradient: Floats) -> None:
+def _empty_shelf(plan: Plan, state: State, shelf: int, gradient: Floats) -> None:
     kind = state.stages[plan.shelves[shelf & (len(plan.shelves) - 2)] + KIND]
     if kind >= 0:
-        unmake(plan, numbers, stage_of(plan, state, int(kind)), gradient, state.scratch)
+        unmake(plan, state, stage_of(plan, state, int(kind)), gradient)
 
 
-@helper
-def _differentiate(
-    plan: Plan, numbers: Floats, state: State, records: Floats, work: Work, weights: Floats, gradient: Floats
-) -> None:
-    """Add the gradient of the parts' log evidences by `weights`."""
+@small_kernel
+def backward(adjoints: Floats, flat_plan: Ints32, _: Floats, flat_state: Floats) -> int:
+    """Replace the adjoints of the parts' log evidences by those of the free numbers."""
+    plan = plan_of(flat_plan)
+    state, gradient = state_of(plan, flat_state), part(adjoints, 0, plan.sizes[FREE])
+    records, work = state.records, _work(state.for_gradient, whole(plan.sizes, ROOM))
+    if state.used[0] < 0:
+        fill(adjoints, math.nan)
+        return 0
+    copy(state.totals, adjoints, whole(plan.sizes, PARTS))
+    fill(adjoints, 0.0)
     clear_shelves(plan, state)
     end, at, carry, seen = len(plan.patterns), len(plan.order), whole(plan.sizes, HELD), whole(plan.sizes, SEEN)
     while end:
         start, stage, record = run_before(plan, state, end)
         kind, count, carried, outs = whole(plan.patterns, start), end - start, stage.carried, stage.outs
         if not is_ready(stage, kind):
-            _empty_shelf(plan, numbers, state, kind, gradient)
-            make(plan, numbers, stage, kind, at - stage.pattern[ROWS], len(gradient), state.scratch)
+            _empty_shelf(plan, state, kind, gradient)
+            make(plan, state, stage, kind, at - stage.pattern[ROWS], len(gradient))
             fill(stage.adjoints.values, 0.0)
         columns, moving = columns_of(records, record), stage.facts[MOVING] != 0
         old, size = inside(columns, 0, outs), stage.one + 1 + int(stage.facts[INPUTS]) if moving else carried
         _whiten(stage, columns, work.whitened, size)
         fill(part(work.adjoints.values, 0, outs * work.adjoints.stride * moving), 0.0)
-        _sum_covariances(plan, stage, old, work, weights, (start, end))
-        _sum_products(plan, numbers, state, stage, old, work, weights, gradient, (start, end), (at, carry, seen))
+        _sum_covariances(plan, stage, old, work, state.totals, (start, end))
+        _sum_products(plan, state, stage, old, work, gradient, (start, end), (at, carry, seen))
         multiply(work.first, work.sums, inside(old, 0, carried), (outs, outs, stage.own), False, False)
         _unwhiten(stage, columns, work.first, stage.noise, stage.own)
         if moving:
@@ -251,43 +248,5 @@ def _differentiate(
         at, carry, seen = at - count * stage.pattern[ROWS], carry - count * stage.kept, seen - count * stage.observed
         end = start
     for shelf in range(len(plan.shelves) - 1):
-        _empty_shelf(plan, numbers, state, shelf, gradient)
-
-
-@helper
-def _divided(plan: Plan, count: int, work: Floats) -> tuple[Floats, State, Floats, Floats]:
-    """The numbers, the state, the gradient's own room and the records."""
-    state = padded(count)
-    own = state + plan.sizes[STARTS + 7]
-    records = own + work_size(whole(plan.sizes, ROOM))
-    rest = part(work, own, records), part(work, records, len(work))
-    return part(work, 0, count), state_of(plan, part(work, state, own)), rest[0], rest[1]
-
-
-@small_kernel
-def likelihoods(values: Floats, flat_plan: Ints32, constants: Floats, work: Floats) -> int:
-    """Replace the free numbers by the log evidence of each part, which is NaN if the records do not fit."""
-    plan = plan_of(flat_plan)
-    numbers, state, _, records = _divided(plan, len(constants), work)
-    copy(numbers, constants, len(constants))
-    copy(numbers, values, whole(plan.sizes, FREE))
-    if run_filter(plan, numbers, state, records, True) == FULL:
-        fill(state.totals, math.nan)
-        state.used[0] = -1.0
-    fill(values, 0.0)
-    copy(values, state.totals, whole(plan.sizes, PARTS))
-    return 0
-
-
-@small_kernel
-def likelihoods_adjoint(adjoints: Floats, flat_plan: Ints32, constants: Floats, work: Floats) -> int:
-    plan = plan_of(flat_plan)
-    numbers, state, own, records = _divided(plan, len(constants), work)
-    if state.used[0] < 0:
-        fill(adjoints, math.nan)
-        return 0
-    copy(state.totals, adjoints, whole(plan.sizes, PARTS))
-    fill(adjoints, 0.0)
-    gradient = part(adjoints, 0, plan.sizes[FREE])
-    _differentiate(plan, numbers, state, records, _work(own, whole(plan.sizes, ROOM)), state.totals, gradient)
+        _empty_shelf(plan, state, shelf, gradient)
     return 0

@@ -9,9 +9,9 @@ from bayesrun.native.kernels import Floats, Ints32, helper, part
 
 # The tables of a term: these, and then the slopes of each parent.
 OFFSET, VALUE, ROOT, SLOPES = range(4)
-# A plan's `sizes`: its parts, its free numbers, its observed values, the values that its stages keep, the room for
-# any vector of a stage, and then where each array of the state starts.
-PARTS, FREE, SEEN, HELD, ROOM, STARTS = range(6)
+# A plan's `sizes`: its parts, its free numbers, its observed values, the values that its stages keep, its flat laws,
+# the room for any vector of a stage, the room for a gradient if one is wanted, and where the state's arrays start.
+PARTS, FREE, SEEN, HELD, FLAT, ROOM, GRADIENT, STARTS = range(8)
 
 
 class Plan(NamedTuple):
@@ -30,15 +30,18 @@ class Plan(NamedTuple):
 
 
 class State(NamedTuple):
-    """Each starts on a whole vector. `totals` has each part's log evidence, and then the count of redundant rows."""
+    """Each starts on a whole vector."""
 
-    totals: Floats
+    totals: Floats  # each part's log evidence, the count of redundant rows, and that of flat directions left open
+    numbers: Floats  # the free ones first
     filtered: Floats  # the means that each stage carries out
     surprises: Floats
     used: Floats  # each stage's record
     recent: Floats  # for each pattern, the record that was last made and the one that was last reused
     stages: Floats
     scratch: Floats
+    for_gradient: Floats
+    records: Floats
 
 
 @helper
@@ -74,6 +77,9 @@ def state_of(plan: Plan, flat: Floats) -> State:
         part(flat, at[4], at[5]),
         part(flat, at[5], at[6]),
         part(flat, at[6], at[7]),
+        part(flat, at[7], at[8]),
+        part(flat, at[8], at[8] + plan.sizes[GRADIENT]),
+        part(flat, at[8] + plan.sizes[GRADIENT], len(flat)),
     )
 
 

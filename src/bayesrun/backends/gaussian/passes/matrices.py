@@ -169,21 +169,23 @@ def cholesky(columns: Matrix, count: int) -> bool:
     values, height = columns
     for column in range(count):
         own, start = part(values, column * height, (column + 1) * height), column & -WIDTH
-        variance = get(own, column)
-        for near in range(start, height, 2 * WIDTH):
-            far = min(near + WIDTH, height - WIDTH)
-            first, second = load(own, near), load(own, far)
-            for k in range(column):
-                loading = get(values, k * height + column)
-                first = first - loading * load(values, k * height + near)
-                second = second - loading * load(values, k * height + far)
-            store(own, near, first)
-            store(own, far, second)
-        if not _LEAST_SHARE * variance + NEGLIGIBLE * NEGLIGIBLE < get(own, column):
+        left = get(own, column) - squares(columns, column, 0, column)
+        if not _LEAST_SHARE * get(own, column) + NEGLIGIBLE * NEGLIGIBLE < left:
             return False
-        factor = 1 / math.sqrt(get(own, column))
-        for at in range(0, height, WIDTH):
-            store(own, at, zeros() if at < start else factor * load(own, at))
+        factor, last = math.sqrt(left) * (1 / left), height - WIDTH
+        for a in range(start, height, 4 * WIDTH):
+            b, c, d = min(a + WIDTH, last), min(a + 2 * WIDTH, last), min(a + 3 * WIDTH, last)
+            first, second, third, fourth = load(own, a), load(own, b), load(own, c), load(own, d)
+            for at in range(0, column * height, height):
+                loading = get(values, at + column)
+                first, second = first - loading * load(values, at + a), second - loading * load(values, at + b)
+                third, fourth = third - loading * load(values, at + c), fourth - loading * load(values, at + d)
+            store(own, d, factor * fourth)
+            store(own, c, factor * third)
+            store(own, b, factor * second)
+            store(own, a, factor * first)
+        for at in range(0, start, WIDTH):
+            store(own, at, zeros())
     return True
 
 

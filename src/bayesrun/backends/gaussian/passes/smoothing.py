@@ -34,7 +34,7 @@ def run_before(plan: Plan, state: State, end: int) -> tuple[int, Stage, int]:
 
 
 @small_kernel
-def means(flat_plan: Ints32, flat_state: Floats, records: Floats, noise: Floats, found: Floats) -> int:
+def means(flat_plan: Ints32, flat_state: Floats, noise: Floats, found: Floats) -> int:
     """The means of what each stage keeps or, given standard `noise`, a draw."""
     plan = plan_of(flat_plan)
     state, room = state_of(plan, flat_state), whole(plan.sizes, ROOM)
@@ -43,7 +43,7 @@ def means(flat_plan: Ints32, flat_state: Floats, records: Floats, noise: Floats,
     while end:
         start, stage, record = run_before(plan, state, end)
         observed, kept, outs = stage.observed, stage.kept, stage.outs
-        old, root = inside(columns_of(records, record), 0, outs), root_of(records, record)
+        old, root = inside(columns_of(state.records, record), 0, outs), root_of(state.records, record)
         extra = stage.carried + stage.own - outs if len(noise) else 0
         for _ in range(end - start):
             carry, seen, drawn = carry - kept, seen - observed, drawn - extra
@@ -71,7 +71,7 @@ def _triangulate(root: Matrix, columns: Matrix, size: int, spare: Floats) -> Non
 
 
 @small_kernel
-def variances(flat_plan: Ints32, flat_state: Floats, records: Floats, found: Floats) -> int:
+def variances(flat_plan: Ints32, flat_state: Floats, found: Floats) -> int:
     """The variances of what each stage keeps, from a root of the posterior covariance of its z."""
     plan = plan_of(flat_plan)
     state, room = state_of(plan, flat_state), whole(plan.sizes, ROOM)
@@ -85,7 +85,7 @@ def variances(flat_plan: Ints32, flat_state: Floats, records: Floats, found: Flo
     while end:
         start, stage, record = run_before(plan, state, end)
         carried, kept, count = stage.carried, stage.kept, stage.carried + stage.own - stage.observed
-        old, settled = inside(columns_of(records, record), stage.observed, stage.outs), False
+        old, settled = inside(columns_of(state.records, record), stage.observed, stage.outs), False
         for _ in range(end - start):
             carry -= kept
             if settled:
@@ -96,7 +96,7 @@ def variances(flat_plan: Ints32, flat_state: Floats, records: Floats, found: Flo
             for column in range(kept, count):
                 scale(own, column, 1.0, old, column, carried)
             _triangulate(made, own, carried, part(spare, 0, count))
-            lower_product(own, root, root_of(records, record), kept, kept)
+            lower_product(own, root, root_of(state.records, record), kept, kept)
             for place in range(kept):
                 found[carry + place] = spare[place] = squares(own, place, 0, place + 1)
             settled, later, earlier = kept == carried and alike(made, root, kept), earlier, later
@@ -105,7 +105,7 @@ def variances(flat_plan: Ints32, flat_state: Floats, records: Floats, found: Flo
 
 
 @small_kernel
-def project(flat_plan: Ints32, flat_state: Floats, records: Floats, weights: Floats, found: Floats) -> int:
+def project(flat_plan: Ints32, flat_state: Floats, weights: Floats, found: Floats) -> int:
     """The loadings, on the posterior's independent noise, of a weighted sum of what the stages keep.
 
     With no weights, the variances of what they keep given the evidence so far.
@@ -118,7 +118,7 @@ def project(flat_plan: Ints32, flat_state: Floats, records: Floats, weights: Flo
         stage, record = stage_of(plan, state, whole(plan.patterns, index)), int(state.used[index])
         kept, count = stage.kept, stage.carried + stage.own - stage.observed
         if len(weights):
-            columns = inside(columns_of(records, record), stage.observed, stage.observed)
+            columns = inside(columns_of(state.records, record), stage.observed, stage.observed)
             copy(own, part(weights, carry, carry + kept), kept)
             copy(part(own, kept, len(own)), groups, stage.carried)
             for column in range(count):
@@ -126,6 +126,6 @@ def project(flat_plan: Ints32, flat_state: Floats, records: Floats, weights: Flo
             copy(part(found, drawn, len(found)), part(groups, kept, count), count - kept)
         else:
             for place in range(kept):
-                found[carry + place] = squares(root_of(records, record), place, 0, place + 1)
+                found[carry + place] = squares(root_of(state.records, record), place, 0, place + 1)
         carry, drawn = carry + kept, drawn + count - kept
     return 0

@@ -10,16 +10,28 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from bayesrun.backends.chains.timeline import CARRIED, DEFINES, HEADER, KEPT, OBSERVED, READS, ROWS, SLOTS, TERM
-from bayesrun.backends.gaussian.passes.layout import OFFSET, ROOT, SLOPES, VALUE, Plan, State, stride, table, whole
+from bayesrun.backends.gaussian.passes.layout import (
+    FLAT,
+    OFFSET,
+    ROOT,
+    SLOPES,
+    VALUE,
+    Plan,
+    State,
+    stride,
+    table,
+    whole,
+)
 from bayesrun.backends.gaussian.passes.matrices import NEGLIGIBLE, Matrix, add, entry, fill, get, inside, padded, put
 from bayesrun.native.kernels import Floats, Ints32, helper, part
 from bayesrun.native.vectors import dot
 
-# A stage's facts: its pattern; where in the order it was made; how many inputs it has; whether its coefficients are
-# the same every time, whether it reads anything that is carried in, and whether a mean depends on a free number; and
-# how many more records are to be made by reflections, since the quick way failed.
-KIND, MADE_AT, INPUTS, STEADY, ATTACHED, MOVING, WARY = range(7)
+# A stage's facts: its pattern; where in the order it was made; how many inputs and flat values it has; whether its
+# coefficients are the same every time, whether it reads anything that is carried in, and whether a mean depends on a
+# free number; and how many more records are to be made by reflections, since the quick way failed.
+KIND, MADE_AT, INPUTS, FLATS, STEADY, ATTACHED, MOVING, WARY = range(8)
 ROUNDING = 1e-13
+FLAT_SD = 1e100  # stands for infinity: what a finite sd would change is far below rounding
 _FACTS = 8
 # An input is an offset less a value: its row in the stage, and then each one's place for node 0, and its stride.
 _INPUT = 5
@@ -116,9 +128,10 @@ def _tidy(stage: Stage, out: int, parents: Ints32, slopes: Floats) -> None:
 
 
 @helper
-def make(plan: Plan, numbers: Floats, stage: Stage, kind: int, at: int, free: int, spare: Floats) -> None:
+def make(plan: Plan, state: State, stage: Stage, kind: int, at: int, free: int) -> None:
     """Substitute each row into those after it, for the stage that starts `at` some place in the order."""
     pattern, carried, rows, places = stage.pattern, stage.carried, stage.rows, stage.places
+    numbers, spare = state.numbers, state.scratch
     fill(rows.values, 0.0)
     fill(stage.noises.values, 0.0)
     for out in range(stage.outs):
@@ -126,7 +139,7 @@ def make(plan: Plan, numbers: Floats, stage: Stage, kind: int, at: int, free: in
         places[slot] = float(out)
         if slot < carried:
             put(rows, out, slot, 1.0)
-    slot, cursor, inputs, varies, moving = carried, HEADER + carried, 0, 0, False
+    slot, cursor, inputs, flats, varies, moving = carried, HEADER + carried, 0, 0, 0, False
     for row in range(pattern[ROWS]):
         term, node = whole(pattern, cursor), whole(plan.order, at + row)
         reads, size = whole(plan.terms, term * TERM + READS), whole(plan.terms, term * TERM + DEFINES)
@@ -152,7 +165,8 @@ def make(plan: Plan, numbers: Floats, stage: Stage, kind: int, at: int, free: in
                 put(rows, out, stage.noise + slot - carried + j, 0.0 if abs(loading) < NEGLIGIBLE else loading)
             sd = entry(rows, out, stage.noise + slot - carried + i)
             put(stage.noises, stage.own, out, sd)
-            if sd == 0 and reads > 1:
+            flats += sd == FLAT_SD
+            if reads > 1 and (sd == 0 or plan.sizes[FLAT] > 0):
                 _tidy(stage, out, parents, spare)
             if by_offset or by_value or numbers[value + i] != 0:
                 listed, inputs = part(stage.inputs, _INPUT * inputs, _INPUT * (inputs + 1)), inputs + 1
@@ -163,7 +177,7 @@ def make(plan: Plan, numbers: Floats, stage: Stage, kind: int, at: int, free: in
                 put(rows, out, stage.one, entry(rows, out, stage.one) + numbers[offset + i])
         slot, cursor = slot + size, cursor + 1 + reads
     facts = stage.facts
-    facts[KIND], facts[MADE_AT], facts[INPUTS] = float(kind), float(at), float(inputs)
+    facts[KIND], facts[MADE_AT], facts[INPUTS], facts[FLATS] = float(kind), float(at), float(inputs), float(flats)
     facts[STEADY], facts[MOVING] = 0.0 if varies else 1.0, 1.0 if moving else 0.0
 
 
@@ -211,10 +225,10 @@ def _product(stage: Stage, out: int, parent: int) -> float:
 
 
 @helper
-def unmake(plan: Plan, numbers: Floats, stage: Stage, gradient: Floats, cursors: Floats) -> None:
+def unmake(plan: Plan, state: State, stage: Stage, gradient: Floats) -> None:
     """The reverse of `make`: pass the adjoints of the rows back to the free numbers, which come first."""
     pattern, carried, adjoints, free = stage.pattern, stage.carried, stage.adjoints, len(gradient)
-    slot, cursor = carried + stage.own, HEADER + carried
+    numbers, cursors, slot, cursor = state.numbers, state.scratch, carried + stage.own, HEADER + carried
     for row in range(pattern[ROWS]):
         cursors[row] = float(cursor)
         cursor += 1 + plan.terms[pattern[cursor] * TERM + READS]

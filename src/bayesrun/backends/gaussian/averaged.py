@@ -1,0 +1,119 @@
+"""Hidden Normal variables whose few parameters go to quadrature: a mixture with a solution for each of its points."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from bayesrun.algebra.arrays import stack
+from bayesrun.algebra.evaluate import evaluate
+from bayesrun.algebra.graph import Array, Expr
+from bayesrun.algebra.operations import Floats
+from bayesrun.backends.conjugate.update import Update
+from bayesrun.backends.gaussian.cases import Cases
+from bayesrun.backends.gaussian.collapse import Smoothed
+from bayesrun.backends.gaussian.mixture import covariance_of, log_below, marginals_of, mixed, sides_of
+from bayesrun.backends.gaussian.sums import Linear
+from bayesrun.backends.integration.posterior import Integration
+from bayesrun.errors import Declined
+from bayesrun.model.laws import Law
+from bayesrun.posteriors.base import Estimate, Marginal, Settings
+
+Moments = tuple[Floats, Floats, Floats]  # the weight of each point, and the means and variances there
+_LEVELS, _MOST_NUMBERS = 3, 1e8
+_AGREEMENT = 1e-5  # with a rule of twice the step, whose error is at least ten times as large
+_LEAST_CHANCE = 1e-6  # a smaller one could come from beyond the rule's last points
+
+
+class Averaged(Integration):
+    """It answers about quantities that are linear given the parameters, and leaves all else to quadrature alone."""
+
+    def __init__(self, update: Update, settings: Settings, smoothed: Law) -> None:
+        super().__init__(update, settings)
+        assert isinstance(smoothed.distribution, Smoothed)
+        self._likelihood = smoothed.distribution.likelihood
+        self._linear = Linear(self._likelihood.system)
+        self._levels: list[tuple[Cases, Floats]] = []
+
+    def _rules(self, x: Array) -> Iterator[tuple[Cases, Floats]]:
+        """Ever finer points with their solutions, and their rougher weights."""
+        likelihood, system = self._likelihood, self._likelihood.system
+        for level in range(_LEVELS):
+            if level == len(self._levels):
+                values, weights, rougher = self.lattices.rule(level)
+                size = len(weights) * (system.state + system.likely_records + 6 * system.held)
+                if size > min(_MOST_NUMBERS, system.budget.memory / 8) or likelihood.argument.expr.sources - {*values}:
+                    return
+                solutions = [
+                    likelihood.solution(own[None], len(weights)) for own in evaluate(likelihood.argument, values)
+                ]
+                self._levels.append((Cases(weights, solutions, dict(values)), rougher))
+            if x.expr.sources - self._linear.normals <= self._levels[level][0].values.keys():
+                yield self._levels[level]
+
+    def _settled(self, x: Array, chances: Callable[..., Floats] | None = None) -> tuple[Cases, Moments]:
+        """By the first rule that agrees with its rougher one on the moments, and on any `chances` that they give."""
+        for cases, rougher in self._rules(x):
+            if (variances := self._linear.variances(x, cases)) is None:
+                break
+            moments = self._linear.means(x, cases), variances
+            (mean, variance), (other, others) = (mixed(own, *moments) for own in (cases.weights, rougher))
+            pairs = [(mean - other, np.sqrt(variance) + 1e-9 * np.abs(mean)), (variance - others, variance)]
+            if chances:
+                found = chances(cases.weights, *moments)
+                if found.min() < _LEAST_CHANCE:
+                    break
+                pairs.append((found - chances(rougher, *moments), found))
+            if all((np.abs(change) <= _AGREEMENT * size).all() for change, size in pairs):
+                return cases, (cases.weights, *moments)
+        raise Declined("quadrature cannot average the hidden states accurately")
+
+    def marginal(self, x: Expr) -> Marginal:
+        return self.marginals(Array(x))[0] if self._linear.is_normal(x) else super().marginal(x)
+
+    def marginals(self, x: Array) -> Sequence[Marginal]:
+        if not self._linear.is_normal(x.expr):
+            return super().marginals(x)
+        return marginals_of(*self._settled(x, _in_the_tail)[1], "quadrature")
+
+    def expectation(self, x: Array) -> Estimate:
+        if self._linear.is_normal(x.expr):
+            return Estimate(mixed(*self._settled(x)[1])[0].reshape(x.shape), "quadrature")
+        return super().expectation(x) if self._linear.gap(x) is None else self.chances(x)
+
+    def variance(self, x: Array) -> Estimate:
+        if not self._linear.is_normal(x.expr):
+            return super().variance(x)
+        return Estimate(mixed(*self._settled(x)[1])[1].reshape(x.shape), "quadrature")
+
+    def covariance(self, x: Expr, y: Expr) -> Estimate:
+        if not self._linear.is_normal((pair := stack([Array(x), Array(y)])).expr):
+            return super().covariance(x, y)
+        cases, (weights, means, _) = self._settled(pair)
+        return Estimate(covariance_of(weights, means, self._linear.covariances(pair, cases)), "quadrature")
+
+    def _sides(self, events: Array, gap: Array) -> Floats:
+        sides = partial(sides_of, events)
+        return sides(*self._settled(gap, sides)[1])
+
+    def chances(self, events: Array) -> Estimate:
+        gap = self._linear.gap(events)
+        return super().chances(events) if gap is None else Estimate(self._sides(events, gap)[1], "quadrature")
+
+    def table(self, indices: Sequence[Expr], sizes: Sequence[int]) -> Estimate:
+        gap = self._linear.gap(Array(indices[0])) if list(sizes) == [2] else None
+        return (
+            super().table(indices, sizes)
+            if gap is None
+            else Estimate(self._sides(Array(indices[0]), gap), "quadrature")
+        )
+
+
+def _in_the_tail(weights: Floats, means: Floats, variances: Floats) -> Floats:
+    """The chances of lying more than one sd below the mean, which show whether quantiles can be trusted."""
+    mean, variance = mixed(weights, means, variances)
+    return np.where(
+        variance > 0, weights @ np.exp(log_below(mean - np.sqrt(variance), means, np.sqrt(variances), True)), 1
+    )
