@@ -32,6 +32,7 @@ from bayesrun.distributions.base import Support, Tail, below, tail
 from bayesrun.distributions.family import (
     HALF_LINE,
     REAL_LINE,
+    Between,
     Twin,
     Univariate,
     log_beta,
@@ -40,7 +41,6 @@ from bayesrun.distributions.family import (
     special,
 )
 from bayesrun.distributions.signature import LOCATION, POSITIVE, REAL, SCALE, SUCCESS, Signature
-from bayesrun.errors import ModelError
 
 LOG_2, LOG_PI, LOG_2PI = math.log(2), math.log(math.pi), math.log(2 * math.pi)
 
@@ -274,15 +274,8 @@ class LogNormal(Univariate):
         return "lognorm", {"s": sdlog, "scale": np.exp(meanlog)}
 
 
-class Uniform(Univariate):
+class Uniform(Between):
     signature = Signature("lower, upper", lower=REAL, upper=REAL)
-
-    @property
-    def support(self) -> Support:
-        return Support("real", *self.standard)
-
-    def check(self) -> None:
-        check_bounds(self.name, self["lower"], self["upper"], apart=True)
 
     def density(self, x: Expr) -> Expr:
         return -log(self["upper"] - self["lower"])
@@ -307,12 +300,6 @@ class Uniform(Univariate):
 
     def twin(self, lower: Any, upper: Any) -> Twin:
         return "uniform", {"loc": lower, "scale": upper - lower}
-
-
-def check_bounds(family: str, lower: Expr, upper: Expr, apart: bool) -> None:
-    crossed = below(upper, lower, inclusive=apart)
-    if not crossed.sources and number(crossed) != 0:
-        raise ModelError(f"`lower` of `{family}` must be {'less than' if apart else 'at most'} `upper`")
 
 
 class Beta(Univariate):

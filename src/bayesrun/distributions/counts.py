@@ -31,9 +31,9 @@ from bayesrun.algebra.build import (
 )
 from bayesrun.algebra.graph import Apply, Array, Axis, Constant, Expr
 from bayesrun.distributions.base import LAST_VALUE, NEVER, Support, Tail, ceil, clip, tail
-from bayesrun.distributions.continuous import check_bounds
 from bayesrun.distributions.family import (
     COUNTS,
+    Between,
     Twin,
     Univariate,
     is_vast,
@@ -333,15 +333,9 @@ class Geometric(NegativeBinomial):
         return "geom", {"p": p, "loc": -1}
 
 
-class DiscreteUniform(Univariate):
+class DiscreteUniform(Between):
     signature = Signature("lower, upper", lower=INTEGER, upper=INTEGER)
-
-    @property
-    def support(self) -> Support:
-        return Support("integer", *self.standard)
-
-    def check(self) -> None:
-        check_bounds(self.name, self["lower"], self["upper"], apart=False)
+    kind = "integer"
 
     def density(self, x: Expr) -> Expr:
         return -log(self["upper"] - self["lower"] + 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -179,6 +179,25 @@ class Univariate(Family):
                     result[part] = self.invert(p[part], side, *(parameter[part] for parameter in parameters))
         far = ((log_p < _FAR_TAIL) & (log_p > -np.inf)) | np.isnan(result)
         return np.where(far, super().quantile(log_p, values, plate, upper), result) if far.any() else result
+
+
+class Between(Univariate):
+    """Its support runs from its argument `lower` to its argument `upper`."""
+
+    kind: ClassVar[Literal["real", "integer"]] = "real"
+
+    @property
+    def support(self) -> Support:
+        return Support(self.kind, self["lower"], self["upper"])
+
+    def check(self) -> None:
+        check_bounds(self.name, self["lower"], self["upper"], apart=not self.discrete)
+
+
+def check_bounds(family: str, lower: Expr, upper: Expr, apart: bool) -> None:
+    crossed = below(upper, lower, inclusive=apart)
+    if not crossed.sources and number(crossed) != 0:
+        raise ModelError(f"`lower` of `{family}` must be {'less than' if apart else 'at most'} `upper`")
 
 
 class Multivariate(Family):

@@ -9,8 +9,8 @@ from bayesrun.algebra.evaluate import Values
 from bayesrun.algebra.graph import Array, Axis, Constant, Expr
 from bayesrun.algebra.operations import Floats
 from bayesrun.distributions.base import EDGE, INFINITY, NEVER, Distribution, Support, Tail, larger, smaller, tail
-from bayesrun.distributions.continuous import Beta, Uniform, check_bounds
-from bayesrun.distributions.family import Univariate
+from bayesrun.distributions.continuous import Beta, Uniform
+from bayesrun.distributions.family import Between
 from bayesrun.distributions.signature import BOUND, REAL, Role, Signature
 from bayesrun.distributions.truncation import truncate
 from bayesrun.errors import Declined
@@ -22,16 +22,9 @@ def _finite(expr: Expr) -> bool:
     return not isinstance(expr, Constant) or bool(np.isfinite(expr.values).all())
 
 
-class Unnormalised(Univariate):
+class Unnormalised(Between):
     def derive(self, name: str) -> Expr:
         return {"lower": NEVER, "upper": INFINITY}[name]
-
-    @property
-    def support(self) -> Support:
-        return Support("real", self["lower"], self["upper"])
-
-    def check(self) -> None:
-        check_bounds(self.name, self["lower"], self["upper"], apart=True)
 
     def truncated(self, lower: Expr, upper: Expr) -> Distribution:
         bounds = {"lower": larger(self["lower"], lower), "upper": smaller(self["upper"], upper)}
@@ -63,6 +56,11 @@ class Flat(Unnormalised):
     def proper(self) -> bool:  # type: ignore[override]
         return all(map(_finite, self.standard))
 
+    @property
+    def normal(self) -> bool:
+        """Without bounds it is the limit of ever wider Normals."""
+        return self["lower"] is NEVER and self["upper"] is INFINITY
+
     def density(self, x: Expr) -> Expr:
         return ZERO
 
@@ -90,23 +88,16 @@ class PowerLaw(Unnormalised, listed=False):
         return weigh(self["power"], log(x))
 
     def normalised(self) -> Distribution:
-        return (
-            NormalisedPowerLaw(power=self["power"], lower=self.support.lower, upper=self["upper"])
-            if self.proper
-            else self
-        )
+        arguments = {**self.arguments, "lower": self.support.lower}
+        return NormalisedPowerLaw(**arguments) if self.proper else self
 
     def tails(self) -> tuple[Tail, Tail]:
         order = self["power"] + 1
         return tail(0, where(self["lower"] > 0, 1, order)), EDGE if _finite(self["upper"]) else tail(0, -order)
 
 
-class NormalisedPowerLaw(Univariate, listed=False):
+class NormalisedPowerLaw(Between, listed=False):
     signature = PowerLaw.signature
-
-    @property
-    def support(self) -> Support:
-        return Support("real", self["lower"], self["upper"])
 
     def _log_area(self, low: Expr, high: Expr) -> Expr:
         order = self["power"] + 1

@@ -9,7 +9,6 @@ import numpy as np
 
 from bayesrun.algebra.build import (
     ZERO,
-    absolute,
     apply,
     exp,
     expm1,
@@ -19,6 +18,7 @@ from bayesrun.algebra.build import (
     log1p,
     log_phi,
     maximum,
+    number,
     weigh,
     where,
 )
@@ -33,21 +33,26 @@ _ZETA_3 = 1.2020569031595942
 
 
 class GammaLike(Univariate):
-    """X, or if `inverse` 1 / X, is Gamma with this `shape` and `rate`."""
+    """X^power is Gamma with this `shape` and `rate`."""
 
     support = HALF_LINE
-    inverse = False
+    power = 1.0
 
     @staticmethod
     def gamma(*parameters: Any) -> tuple[Any, Any]:
         """The shape and rate, from the standard parameters as expressions or as numbers."""
-        shape, rate = parameters
-        return shape, rate
+        return parameters[0], parameters[1]
+
+    def _to_unit(self, x: Expr, rate: Expr) -> Expr:
+        return rate * x**self.power if self.power > 0 else rate / x**-self.power
+
+    def _from_unit(self, unit: Any, rate: Any) -> Any:
+        return (unit / rate if self.power > 0 else rate / unit) ** (1 / abs(self.power))
 
     def _tail(self, x: Expr, upper: bool) -> Expr:
         shape, rate = self.gamma(*self.standard)
-        operation = "log_gamma_upper" if upper != self.inverse else "log_gamma_lower"
-        return apply(operation, shape, rate / x if self.inverse else rate * x)
+        operation = "log_gamma_upper" if upper == (self.power > 0) else "log_gamma_lower"
+        return apply(operation, shape, self._to_unit(x, rate))
 
     def lower_tail(self, x: Expr) -> Expr:
         return self._tail(x, False)
@@ -57,38 +62,38 @@ class GammaLike(Univariate):
 
     def density(self, x: Expr) -> Expr:
         shape, rate = map(lift, self.gamma(*self.standard))
-        kernel = -(shape + 1) * log(x) - rate / x if self.inverse else weigh(shape - 1, log(x)) - rate * x
-        return kernel + (shape * log(rate) - lgamma(shape))
+        kernel = weigh(shape * self.power - 1, log(x)) - self._to_unit(x, rate)
+        return kernel + (shape * log(rate) - lgamma(shape) + math.log(abs(self.power)))
 
     def invert(self, p: Floats, upper: bool, *parameters: Any) -> Any:
         shape, rate = self.gamma(*parameters)
-        unit = (special().gammainccinv if upper != self.inverse else special().gammaincinv)(shape, p)
+        unit = (special().gammainccinv if upper == (self.power > 0) else special().gammaincinv)(shape, p)
         unit = np.where((shape > 1e4) & (p > 0) & (p < 1e-5), np.nan, unit)  # where SciPy's tail falls short
-        return rate / unit if self.inverse else unit / rate
+        return self._from_unit(unit, rate)
 
     def moments(self) -> tuple[Expr, Expr]:
         shape, rate = map(lift, self.gamma(*self.standard))
-        if not self.inverse:
+        if self.power == 1:
             return shape / rate, shape / rate**2
         mean = rate / (shape - 1)
         return where(shape > 1, mean, math.inf), where(shape > 2, mean**2 / (shape - 2), math.inf)
 
     def mode(self) -> Expr:
         shape, rate = map(lift, self.gamma(*self.standard))
-        return rate / (shape + 1) if self.inverse else maximum(shape - 1, 0) / rate
+        return lift(self._from_unit(maximum(shape - 1 / self.power, 0), rate))
 
     def tails(self) -> tuple[Tail, Tail]:
         shape, rate = self.gamma(*self.standard)
-        return (tail(1, rate), tail(0, shape)) if self.inverse else (tail(0, shape), tail(1, rate))
+        slow, fast = tail(0, shape * abs(self.power)), tail(abs(self.power), rate)
+        return (slow, fast) if self.power > 0 else (fast, slow)
 
     def sample(self, rng: np.random.Generator, size: tuple[int, ...], *parameters: Any) -> Any:
         shape, rate = self.gamma(*parameters)
-        unit = rng.standard_gamma(shape, size)
-        return rate / unit if self.inverse else unit / rate
+        return self._from_unit(rng.standard_gamma(shape, size), rate)
 
     def twin(self, *parameters: Any) -> Twin:
         shape, rate = self.gamma(*parameters)
-        return ("invgamma", {"a": shape, "scale": rate}) if self.inverse else ("gamma", {"a": shape, "scale": 1 / rate})
+        return "gamma" if self.power == 1 else "invgamma", {"a": shape, "scale": self._from_unit(1, rate)}
 
 
 class Gamma(GammaLike):
@@ -100,7 +105,7 @@ class Gamma(GammaLike):
 
 class InverseGamma(GammaLike):
     signature = Signature("shape; scale", shape=POSITIVE, scale=SCALE)
-    inverse = True
+    power = -1.0
 
 
 class ChiSquared(GammaLike):
@@ -116,7 +121,7 @@ class ChiSquared(GammaLike):
 
 class ScaledInverseChiSquared(GammaLike):
     signature = Signature("df; scale2", df=POSITIVE, scale2=SCALE)
-    inverse = True
+    power = -1.0
 
     @staticmethod
     def gamma(df: Any, scale2: Any) -> tuple[Any, Any]:
@@ -151,58 +156,24 @@ def _hazard(p: Floats, upper: bool) -> Any:
     return -np.log(p) if upper else -np.log1p(-p)
 
 
-class GeneralisedGamma(Univariate, listed=False):
-    """X^power is Gamma. It is the posterior of a standard deviation whose variance is inverse gamma."""
+class GeneralisedGamma(GammaLike, listed=False):
+    """With any one known power. It is the posterior of a standard deviation whose variance is inverse gamma."""
 
     signature = Signature("shape; rate, power", shape=POSITIVE, rate=SCALE, power=REAL)
-    support = HALF_LINE
 
-    @property
-    def _raised(self) -> Gamma:
-        return Gamma(shape=self["shape"], rate=self["rate"])
-
-    def density(self, x: Expr) -> Expr:
-        shape, rate, power = self.standard
-        constant = shape * log(rate) - lgamma(shape) + log(absolute(power))
-        return weigh(shape * power - 1, log(x)) - rate * x**power + constant
-
-    def lower_tail(self, x: Expr) -> Expr:
-        y = x ** self["power"]
-        return where(self["power"] > 0, self._raised.lower_tail(y), self._raised.upper_tail(y))
-
-    def upper_tail(self, x: Expr) -> Expr:
-        y = x ** self["power"]
-        return where(self["power"] > 0, self._raised.upper_tail(y), self._raised.lower_tail(y))
-
-    def invert(self, p: Floats, upper: bool, shape: Any, rate: Any, power: Any) -> Any:
-        above, below = (self._raised.invert(p, side, shape, rate) for side in (upper, not upper))
-        return np.where(power > 0, above, below) ** (1 / power)
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.power = number(self["power"]) or math.nan
 
     def moments(self) -> tuple[Expr, Expr]:
         shape, rate, power = self.standard
         first, second = (log_rising(shape, order / power) for order in (1, 2))
-        mean = where(shape + 1 / power > 0, exp(first) * (shape / rate) ** (1 / power), math.inf)
+        mean = where(shape + 1 / power > 0, exp(first) * self._from_unit(shape, rate), math.inf)
         spread = where(shape > 1e8, 1 / (shape * power**2), second - 2 * first)  # which would cancel
         return mean, where(shape + 2 / power > 0, mean**2 * expm1(spread), math.inf)
 
-    def mode(self) -> Expr:
-        shape, rate, power = self.standard
-        return (maximum(shape - 1 / power, 0) / rate) ** (1 / power)
-
-    def tails(self) -> tuple[Tail, Tail]:
-        shape, rate, power = self.standard
-        size, rising = absolute(power), power > 0
-        slow = shape * size
-        return (
-            tail(where(rising, 0, size), where(rising, slow, rate)),
-            tail(where(rising, size, 0), where(rising, rate, slow)),
-        )
-
-    def sample(self, rng: np.random.Generator, size: tuple[int, ...], shape: Any, rate: Any, power: Any) -> Any:
-        return (rng.standard_gamma(shape, size) / rate) ** (1 / power)
-
     def twin(self, shape: Any, rate: Any, power: Any) -> Twin:
-        return "gengamma", {"a": shape, "c": power, "scale": rate ** (-1 / power)}
+        return "gengamma", {"a": shape, "c": power, "scale": self._from_unit(1, rate)}
 
 
 class Weibull(Univariate):

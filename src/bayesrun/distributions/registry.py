@@ -10,7 +10,7 @@ from bayesrun.algebra.graph import Array, Constant
 # Importing a module lists its families.
 from bayesrun.distributions import categorical, continuous, counts, improper, joint, multivariate, positive  # noqa: F401
 from bayesrun.distributions.base import INFINITY, NEVER, Distribution
-from bayesrun.distributions.family import FAMILIES, Family, Univariate
+from bayesrun.distributions.family import FAMILIES, Family, Univariate, check_bounds
 from bayesrun.distributions.signature import Parameter
 from bayesrun.distributions.truncation import Truncated
 from bayesrun.errors import ModelError, did_you_mean
@@ -48,7 +48,7 @@ def make(name: str, arguments: Mapping[str, Array]) -> Distribution:
         return distribution
     assert isinstance(distribution, Univariate)
     lower, upper = bounds.get("lower", NEVER), bounds.get("upper", INFINITY)
-    continuous.check_bounds(name, lower, upper, apart=not distribution.discrete)
+    check_bounds(name, lower, upper, apart=not distribution.discrete)
     truncated = distribution.truncated(lower, upper)
     if isinstance(truncated, Truncated):
         _, least, most = truncated.support

@@ -39,7 +39,7 @@ def elicit(
     """The declarations with a value for each elicited name, and a note of those values."""
     raise_all(declarations.faults)
     statements = [own for own in declarations.statements if isinstance(own, ast.Elicit)]
-    system = _System(declarations, data, budget, [name for own in statements for name in own.names])
+    system = _System(declarations, data, budget, [name for own in statements for name in own.names], [])
     values = system.first_guess(statements)
     for statement in statements:
         with located(statement.span):
@@ -69,16 +69,12 @@ class _End(NamedTuple):
         return self.isolated and self.misfit < _TOLERANCE
 
 
-class _System:
-    def __init__(
-        self,
-        declarations: Declarations,
-        data: Mapping[str, DataValue | ast.Expression],
-        budget: Budget,
-        names: Sequence[ast.Name],
-    ) -> None:
-        self.declarations, self.data, self.budget, self.names = declarations, data, budget, names
-        self.notes: list[str] = []
+class _System(NamedTuple):
+    declarations: Declarations
+    data: Mapping[str, DataValue | ast.Expression]
+    budget: Budget
+    names: Sequence[ast.Name]
+    notes: list[str]
 
     def filled(self, values: Mapping[str, float]) -> Declarations:
         lets = {name: ast.Let(name.span, name, ast.Number(name.span, values[name.name])) for name in self.names}
@@ -133,10 +129,9 @@ class _System:
                 continue
             for statement, count in zip(statements, counts, strict=True):
                 if count != len(statement.names):
-                    message = (
-                        f"there must be as many equations as names, and there are {count} for {len(statement.names)}"
-                    )
-                    raise ModelError(message, statement.span, "separate the equations with commas")
+                    message = "there must be as many equations as names, and there are "
+                    hint = "separate the equations with commas"
+                    raise ModelError(f"{message}{count} for {len(statement.names)}", statement.span, hint)
             return values
         raise faults[0]
 
@@ -181,11 +176,10 @@ class _System:
         names, ends = _names(statements), []
         mentioned = [number for statement in statements for number in _numbers(statement.equations) if number > 1]
         guesses = _guesses(len(names), list(dict.fromkeys([1.0, *mentioned[:4], *_GUESSES])))
-        points = dict.fromkeys([tuple(map(values.__getitem__, names)), *guesses])
+        points = dict.fromkeys([tuple(map(values.__getitem__, names)), *itertools.islice(guesses, _MOST_GUESSES)])
         starts = (values | dict(zip(names, point, strict=True)) for point in points)
-        for start in itertools.islice(
-            (s for s in starts if np.isfinite(self.misfit(statements, s)).all()), _MOST_STARTS
-        ):
+        valid = (start for start in starts if np.isfinite(self.misfit(statements, start)).all())
+        for start in itertools.islice(valid, _MOST_STARTS):
             for end in filter(None, (self.search(statements, start, logs) for logs in (False, True))):
                 if end.solved:
                     return self._among_rivals(statements, end.values)
@@ -207,9 +201,8 @@ class _System:
             end = self.search(statements, first | {name: factor * first[name] for name in names}, True, roots)
             roots += [end.values] if end and end.solved else []
         *others, chosen = sorted(roots, key=lambda root: min(root[name] for name in names))
-        self.notes += [
-            f"{_stated({name: own[name] for name in names})} would also fit, and was passed over" for own in others
-        ]
+        for other in others:
+            self.notes.append(f"{_stated({name: other[name] for name in names})} would also fit, and was passed over")
         return chosen
 
 
@@ -237,13 +230,8 @@ def _distance(left: float, right: float, chance: bool, logs: bool) -> float:
 
 def _guesses(count: int, values: Sequence[float]) -> Iterator[tuple[float, ...]]:
     """Combinations of the values, those of the earliest first."""
-    rounds = (
-        guess
-        for last in range(len(values))
-        for guess in itertools.product(values[: last + 1], repeat=count)
-        if values[last] in guess
-    )
-    return itertools.islice(rounds, _MOST_GUESSES)
+    for last, newest in enumerate(values):
+        yield from (guess for guess in itertools.product(values[: last + 1], repeat=count) if newest in guess)
 
 
 def _numbers(tree: object) -> Iterator[float]:

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bayesrun.algebra.build import ONE, ZERO, absolute, lift, log, number, sqrt, total
+from bayesrun.algebra.build import ONE, ZERO, absolute, lift, log, sqrt, total
 from bayesrun.algebra.graph import Apply, Axis, Constant, Expr, Source
 from bayesrun.algebra.terms import add_up, expand
 from bayesrun.distributions.base import Distribution
@@ -74,9 +74,7 @@ def _as_gamma(d: Distribution | None) -> tuple[Expr, Expr, float] | None:
     """The shape, the rate and the power for which X^power is Gamma."""
     if isinstance(d, GammaLike):
         shape, rate = map(lift, d.gamma(*d.standard))
-        return shape, rate, -1.0 if d.inverse else 1.0
-    if isinstance(d, GeneralisedGamma) and (power := number(d["power"])) is not None:
-        return d["shape"], d["rate"], power
+        return shape, rate, d.power
     if isinstance(d, HalfNormal):
         return lift(0.5), 0.5 / d["sd"] ** 2, 2.0
     return None

@@ -106,7 +106,7 @@ def _propose(model: Ground, negligible: float) -> Proposal:
     case = flat_position([value_of(variable) - limits.low for variable, limits in ranges.items()], shape)
     uniform = {variable: DiscreteUniform(lower=low, upper=high) for variable, (low, high, _) in ranges.items()}
     centred = _centred(Proposal({**uniform}, values, density + math.log(cases), (), 0.0), free, case, peaks)
-    return _sketched(centred, min(_MOST_FITTED, 2 * _MOST_WORK / cost_of(density))) if fitted else centred
+    return _sketched(centred, cost_of(density)) if fitted else centred
 
 
 def _is_fitted(density: Expr, dimensions: int, cases: float) -> bool:
@@ -125,14 +125,16 @@ def _is_fitted(density: Expr, dimensions: int, cases: float) -> bool:
 
 
 @np.errstate(all="ignore")
-def _sketched(proposal: Proposal, most_points: float) -> Proposal:
+def _sketched(proposal: Proposal, cost: float) -> Proposal:
     """The surface is of the posterior itself, which is smoother than the weight."""
     scores = {variable: law for variable, law in proposal.laws.items() if isinstance(law, Stretched)}
     (first, second), spread = scores, add_up(law.density(value_of(z)) for z, law in scores.items())
-    whole = proposal.log_weight + spread
+    whole, most_points = proposal.log_weight + spread, min(_MOST_FITTED, _MOST_WORK / cost)
     try:
         surface = Surface(lambda x, y: compute(whole, {first: x[:, None], second: y[:, None]}, len(x)), most_points)
     except Declined:
+        if cost * _USUAL_POINTS**2 > _MOST_WORK:
+            raise
         return proposal
 
     def sketch(values: Values) -> tuple[Floats, Floats]:
