@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from bayesrun.algebra.build import take
-from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, Variable
+from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, Ramp, Variable
 from bayesrun.errors import Span
 from bayesrun.model.expressions.labels import number_text
 
@@ -156,9 +156,17 @@ def reading(elements: Iterable[Element]) -> list[Array]:
     """Elements as arrays, one for each run that belongs to one variable."""
     arrays = []
     for variable, positions in runs_of(elements):
-        axis = Axis(len(positions))
-        arrays.append(Array(take(variable, Constant(positions, (axis,))), (axis,)))
+        axis, run = Axis(len(positions)), as_run(positions)
+        at = Constant.of(Ramp(run.start, {axis: 1})) if run else Constant(positions, (axis,))
+        arrays.append(Array(take(variable, at), (axis,)))
     return arrays
+
+
+def as_run(positions: np.ndarray) -> slice | None:
+    """As a slice, if there are some and each is one more than the last."""
+    if len(positions) and positions[-1] - positions[0] == len(positions) - 1 and (positions[1:] > positions[:-1]).all():
+        return slice(int(positions[0]), int(positions[-1]) + 1)
+    return None
 
 
 class Run(Sequence[Element]):

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from copy import copy
 from functools import cached_property
 
 import numpy as np
 
-from bayesrun.algebra.graph import Axis, Constant, Positions
-from bayesrun.algebra.reads import Read, reads
-from bayesrun.algebra.rewrite import substitute
+from bayesrun.algebra.arrays import flatten
+from bayesrun.algebra.build import where
+from bayesrun.algebra.graph import Apply, Array, Axis, Call, Constant, Expr, Positions, Reduce, Source, shape_of
+from bayesrun.algebra.reads import reads
+from bayesrun.algebra.rewrite import rebuild
 from bayesrun.backends.chains.links import Clock
 from bayesrun.errors import Declined, ModelError
 from bayesrun.model.conditions import Conditions
 from bayesrun.model.graphs.dependencies import Dependencies
-from bayesrun.model.laws import Law, Potential, Problem
+from bayesrun.model.laws import Law, Problem
 from bayesrun.model.model import Model
 from bayesrun.model.series import Series
 from bayesrun.model.variables import Element, RandomVariable
@@ -23,6 +25,8 @@ from bayesrun.planner.planner import Planner
 from bayesrun.planner.routes import Routes
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import Settings
+
+_ADDED, _TRUE = None, 1.0  # how the pieces of a potential, and of a test, make up the whole
 
 
 class Filter(Planner):
@@ -40,7 +44,7 @@ class Filter(Planner):
         if self._variable not in problem.variables:
             return super()._routes_for(problem, settings)
         timing = self.timing
-        if self._situation.conditions.findings and (problem.potentials or problem.conditions):
+        if timing.is_tangled or (self._situation.conditions.findings and (problem.potentials or problem.conditions)):
             raise Declined("the time of some evidence is not known")
         reduction, latest = self._reduction(self._situation), {}
         for law in problem.laws:
@@ -50,6 +54,20 @@ class Filter(Planner):
         return Routes(problem, settings, Clock(self._variable, timing.times, latest))
 
 
+class _Descent(Dependencies):
+    """Here a running sum descends only from its terms so far, though computing it reads them all."""
+
+    has_sums = False
+
+    def nodes(self, source: Source) -> Positions:
+        if isinstance(source, Call) and source.function == "cumsum" and source not in self._nodes:
+            self.has_sums, self._nodes[source] = True, (own := self.graph.add(source.size))
+            terms, rows = flatten(source.argument), own.reshape(-1, source.argument.shape[-1])
+            self.connect(own, reads(terms.expr, terms.dims[0]))
+            self.graph.connect(rows[:, 1:].ravel(), slice(None), rows[:, :-1].ravel())
+        return super().nodes(source)
+
+
 class Timing:
     """Time runs along the first index over which the variable depends on itself, and otherwise along its first."""
 
@@ -57,20 +75,28 @@ class Timing:
         self.model, self._situation, self._variable = model, situation, variable
         conditions = situation.conditions
         self._laws = [*model.laws, *(event.law for event in conditions.events if event.law)]
-        self._graph = Dependencies(model.variables, _uncut(model.laws, conditions))
+        self._graph = _Descent(model.variables, _uncut(model.laws, conditions))
         self._potentials = [*model.potentials, *(factor.potential() for factor in model.factors)]
-        self.rows: dict[object, Positions] = {}
-        for law in self._laws:
-            self._add(law, law.plate, (*law.reads(), *reads(law.value.expr, law.plate)))
-        for potential in self._potentials:
-            self._add(potential.term, potential.plate, reads(potential.term, potential.plate))
-        for event in conditions.events:
-            self._add(event.test, Axis(1), reads(event.test))
+        self.rows = {law: self._added(law.plate, *law.distribution.expressions(), law.value.expr) for law in self._laws}
+        self._pieces: dict[Expr, Positions] = {}
+        split = [self._add_pieces(potential.term, _ADDED) for potential in self._potentials]
+        split += [self._add_pieces(event.test, _TRUE) for event in conditions.events if not event.law]
         self.times, self.latest = self._timed()
+        self.is_tangled = self._graph.has_sums or any(split)  # so that one row of a chain has evidence of several times
 
-    def _add(self, key: object, plate: Axis, found: Iterable[Read]) -> None:
-        self.rows[key] = rows = self._graph.graph.add(plate.size)
-        self._graph.connect(rows, found)
+    def _add_pieces(self, whole: Expr, neutral: float | None) -> bool:
+        """Returns whether there are several."""
+        found: list[Expr] = []
+        _by_pieces(whole, neutral, lambda piece, _: found.append(piece) or piece)  # type: ignore[func-returns-value]
+        for piece in found:
+            flat = flatten(Array(piece, piece.axes))
+            self._pieces[piece] = self._added(flat.dims[0], flat.expr)
+        return len(found) > 1 or any(piece.axes != whole.axes for piece in found)
+
+    def _added(self, plate: Axis, *exprs: Expr) -> Positions:
+        rows = self._graph.graph.add(plate.size)
+        self._graph.connect(rows, (read for expr in exprs for read in reads(expr, plate)))
+        return rows
 
     def _timed(self) -> tuple[Positions, Positions]:
         """The time of each of the variable's elements, and for each node the latest that it is or descends from."""
@@ -97,36 +123,54 @@ class Timing:
     def until(self, time: int) -> tuple[Planner, Situation]:
         """The model and its conditions without whatever descends from a later time."""
 
-        def early(key: object) -> Positions:
-            return np.flatnonzero(self.latest[self.rows[key]] <= time)
+        def cut(law: Law) -> Law | None:
+            rows = np.flatnonzero(self.latest[self.rows[law]] <= time)
+            return law if len(rows) == law.plate.size or not law.observed else law.restrict(rows) if len(rows) else None
 
-        def cut(law: Law) -> Law:
-            return law if len(rows := early(law)) == law.plate.size else law.restrict(rows)
-
-        def shorter(potential: Potential) -> Potential:
-            rows = early(potential.term)
-            index = Constant(rows, (plate := Axis(len(rows)),))
-            return Potential(plate, substitute(potential.term, {potential.plate: index}), potential.span)
+        def early(piece: Expr, neutral: float) -> Expr:
+            in_time = self.latest[self._pieces[piece]].reshape(shape_of(piece.axes)) <= time
+            return where(Constant(in_time, piece.axes), piece, neutral)
 
         def kept(element: Element) -> bool:
             return bool(self.latest[self._graph.nodes(element[0])[element[1]]] <= time)
 
         model, conditions = copy(self.model), self._situation.conditions
-        model.laws = [cut(law) for law in model.laws if len(early(law))]
-        model.potentials, model.factors = [shorter(p) for p in self._potentials if len(early(p.term))], []
-        model.observed = Conditions()
+        model.laws, model.observed, model.factors = list(filter(None, map(cut, model.laws))), Conditions(), []
+        model.potentials = [each._replace(term=_by_pieces(each.term, _ADDED, early)) for each in self._potentials]
+        tests = [each._replace(test=_by_pieces(each.test, _TRUE, early)) for each in conditions.events if not each.law]
+        equations = [each._replace(law=law) for each in conditions.events if each.law and (law := cut(each.law))]
         conditions = conditions._replace(
             findings={element: value for element, value in conditions.findings.items() if kept(element)},
-            events=tuple(
-                event._replace(law=event.law and cut(event.law))
-                for event in conditions.events
-                if len(early(event.law or event.test))
-            ),
+            events=(*(event for event in tests if event.test.sources), *equations),
             soft=tuple(soft for soft in conditions.soft if kept(soft.element)),
         )
+        model.potentials = [potential for potential in model.potentials if potential.term.sources]
         planner = Planner(model)
         planner._posterior = None  # The whole model has elements that no longer have laws.
         return planner, self._situation._replace(conditions=conditions)
+
+
+def _by_pieces(expr: Expr, neutral: float | None, change: Callable[[Expr, float], Expr]) -> Expr:
+    """Rewrite each separate piece of evidence: the terms of a sum, or the parts of a test that must all hold.
+
+    `neutral` is the value with which a test, or its negative, says nothing. `change` is given that of its piece.
+    """
+    match expr, neutral:
+        case _ if not expr.sources:
+            return expr
+        case Apply(operation="add" | "sub" | "neg") | Reduce(operation="sum"), None:
+            pass
+        case Apply(operation="mul" | "div", children=(left, right)), None if not right.sources or (
+            expr.operation == "mul" and not left.sources  # type: ignore[attr-defined]
+        ):
+            pass
+        case (Apply(operation="and"), 1) | (Apply(operation="or"), 0) | (Reduce(operation="max"), -1):
+            pass
+        case Apply(operation="not" | "neg" as operation), float(value):
+            neutral = (operation == "not") - value
+        case _:
+            return change(expr, neutral or 0.0)
+    return rebuild(expr, [_by_pieces(child, neutral, change) for child in expr.children])
 
 
 def _uncut(laws: list[Law], conditions: Conditions) -> list[Law]:

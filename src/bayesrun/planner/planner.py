@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _ON_NETWORKS = ON_NETWORKS | {None}
-_MOST_WITHDRAWN = 100
+_MOST_TRIES = 1000
 
 
 def _log_evidence(posterior: Posterior, _: Sequence[Array]) -> Estimate:
@@ -248,31 +249,39 @@ class Planner:
 
     @contextmanager
     def _naming_conflicts(self, situation: Situation, settings: Settings) -> Iterator[None]:
-        """A reduced problem has forgotten the findings' names, so withdraw some at a time to see which conflict."""
+        """A reduced problem has forgotten the findings' names, so try some at a time to see which conflict."""
         try:
             yield
         except Impossible as error:
-            whole = situation.conditions
-            if error.conflict or not (whole.findings or whole.events):
+            if error.conflict or not (situation.conditions.findings or situation.conditions.events):
                 raise
-            findings, events = list(whole.findings.items()), whole.events
-            left, step = list(range(len(findings) + len(events))), max(2, len(findings) + len(events))
+            raise Impossible(self._conflict(situation, settings)) from None
 
-            def part(chosen: list[int]) -> Conditions:
-                own = dict(findings[at] for at in chosen if at < len(findings))
-                return whole._replace(
-                    findings=own, events=tuple(events[at - len(findings)] for at in chosen if at >= len(findings))
+    def _conflict(self, situation: Situation, settings: Settings) -> list[str]:
+        from bayesrun.backends.factor_graph.conflict import smallest_conflict
+
+        whole, tries = situation.conditions, itertools.count()
+        findings, events = list(whole.findings.items()), whole.events
+        fewest = list(range(len(findings) + len(events)))
+
+        def part(chosen: list[int]) -> Conditions:
+            tests = tuple(events[at - len(findings)] for at in chosen if at >= len(findings))
+            return whole._replace(findings=dict(findings[at] for at in chosen if at < len(findings)), events=tests)
+
+        def impossible(chosen: list[int]) -> bool:
+            if settings.budget.expired or next(tries) > _MOST_TRIES:
+                raise TimeoutError
+            try:
+                self._check_possible(
+                    self._reduction(situation._replace(conditions=part(chosen))).problems(()), settings
                 )
+            except Impossible:
+                fewest[:] = min(fewest, sorted(chosen), key=len)
+                return True
+            return False
 
-            while step > 1 and not settings.budget.expired:
-                step = (step + 1) // 2
-                for start in reversed(range(0, len(left), step)[:_MOST_WITHDRAWN]):
-                    rest = left[:start] + left[start + step :]
-                    try:
-                        reduction = self._reduction(situation._replace(conditions=part(rest)))
-                        self._check_possible(reduction.problems(()), settings)
-                    except Impossible:
-                        left = rest
-            least = part(left)
-            texts = [*(finding_text(*finding) for finding in least.findings.items()), *(e.text for e in least.events)]
-            raise Impossible(texts) from None
+        with suppress(TimeoutError):
+            if impossible(fewest):
+                smallest_conflict(len(fewest), impossible, 0)
+        least = part(fewest)
+        return [*(finding_text(*finding) for finding in least.findings.items()), *(e.text for e in least.events)]

@@ -82,10 +82,11 @@ class Reduction:
             if variable.role != "missing" and (variable in defined or variable in known):
                 self._graph.of(variable, self._lawless)[:] = False
         evidence = [
-            *(read for law in self.laws if law.observed for read in (*law.reads(), *reads(law.value.expr))),
-            *(read for expr in (*(p.term for p in self.potentials), *self.events) for read in reads(expr)),
+            *(expr for law in self.laws if law.observed for expr in (*law.distribution.expressions(), law.value.expr)),
+            *(potential.term for potential in self.potentials),
+            *self.events,
         ]
-        self._behind_evidence = self._graph.ancestry(evidence)
+        self._behind_evidence = self._graph.ancestry(read for expr in evidence for read in reads(expr))
         self._parts: dict[bytes, Parts] = {}
 
     def _fixed(self, law: Law, set_by_hand: dict[Source, np.ndarray], known: dict[Source, np.ndarray]) -> list[Law]:

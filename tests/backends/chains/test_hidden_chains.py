@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal, norm, poisson
 
 import bayesrun
+from bayesrun.backends.chains.chain import Chain
 from bayesrun.errors import BayesError, Impossible
 from bayesrun.native.tiering import tiering
 from bayesrun.planner import routes
@@ -309,7 +310,7 @@ def test_rows_left_out_that_share_a_step_and_read_the_one_before(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(validation, "_by_refitting", lambda *_: pytest.fail("the chain was solved again for each row"))
         found = bayesrun.loads(text, data).query("loo() given Z[4] = 2").value
-    monkeypatch.setattr(validation, "_along_chain", lambda *_: None)
+    monkeypatch.setattr(validation, "_at_once", lambda *_: None)
     assert found == pytest.approx(bayesrun.loads(text, data).query("loo() given Z[4] = 2").value)
 
 
@@ -328,3 +329,29 @@ def test_a_long_chain_agrees_with_hmmlearn(size):
         moves = np.log([peer.startprob_[path[0]], *peer.transmat_[path[:-1], path[1:]]])
         assert moves.sum() + poisson.logpmf(y, peer.lambdas_[path, 0]).sum() == pytest.approx(log_weight, rel=1e-12)
         assert own.query("mpe()").value["log_probability"] == pytest.approx(log_weight - peer.score(y[:, None]))
+
+
+@pytest.mark.parametrize("size", [2, 3, 7, 12])
+@pytest.mark.parametrize("returns", [False, True])
+def test_a_left_to_right_chain_takes_logs_only_if_an_earlier_state_recovers(size, returns, monkeypatch):
+    rng, move = np.random.default_rng(size), 0.99 * np.eye(size) + 0.01 * np.eye(size, k=1)
+    move[-1, -1], emit, start = 1, 3.0 * np.arange(size), np.eye(size)[0]
+    y = rng.normal(np.r_[np.repeat(emit, 200), np.zeros(400 * size * returns)])
+    seen = norm.logpdf(y[:, None], emit)
+    with np.errstate(divide="ignore"):
+        ahead, behind, moves = [np.log(start) + seen[0]], [np.zeros(size)], np.log(move)
+    for first, last in zip(seen[1:], seen[:0:-1], strict=True):
+        ahead.append(np.logaddexp.reduce(ahead[-1][:, None] + moves) + first)
+        behind.append(np.logaddexp.reduce(moves + last + behind[-1], axis=1))
+    model = bayesrun.loads(PLAIN % "Normal(emit[Z[t]], sd = 1)", {"y": y, "start": start, "move": move, "emit": emit})
+    with monkeypatch.context() as patch:
+        if not returns:
+            patch.setattr(Chain, "_in_logs", None)
+        for query, logs in ("P(Z)", np.add(ahead, behind[::-1])), ("filter(Z)", ahead):
+            found, chances = model.query(query).to_numpy(), softmax(logs, axis=1)
+            expected = chances if query == "P(Z)" else chances @ np.arange(1, size + 1)
+            assert (found if query == "P(Z)" else found[:, 0]) == pytest.approx(expected, rel=1e-6, abs=1e-199)
+        assert model.query("log_evidence()").value == pytest.approx(logsumexp(ahead[-1]), rel=1e-12)
+    smoothed = softmax(np.add(ahead, behind[::-1]), axis=1)[:, 0]
+    at = int(np.abs(smoothed - 1e-280).argmin() if returns else np.flatnonzero(smoothed > 1e-280)[-1])
+    assert model.query(f"P(Z[{at + 1}] = 1)").value == pytest.approx(smoothed[at], rel=1e-6, abs=0)

@@ -10,7 +10,7 @@ from bayesrun.backends.chains.repeats import Repeats
 from bayesrun.backends.chains.timeline import Timeline
 from bayesrun.model.variables import RandomVariable
 
-FIELDS = ("terms", "order", "patterns", "parts", "seen", "places")
+FIELDS = ("terms", "order", "patterns", "parts", "seen", "places", "counts")
 
 
 def term(reads, defines):
@@ -67,4 +67,4 @@ def test_only_a_short_chain_is_sorted(batch, monkeypatch):
     lengths, arrange = [], Timeline._arrange
     monkeypatch.setattr(Timeline, "_arrange", lambda *own: lengths.append(len(own[1][-1].reads)) or arrange(*own))
     assert len(Timeline(*model(50_000, 2, 2, 1, 3, 1, None), batch, 100).order) == 150_000 - 2
-    assert max(lengths) < 1100
+    assert max(lengths) < 1300

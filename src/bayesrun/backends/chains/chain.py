@@ -16,7 +16,7 @@ from bayesrun.backends.chains.runs import FLOOR, NEGLIGIBLE
 from bayesrun.backends.chains.stages import Plan
 from bayesrun.errors import Declined, Impossible
 from bayesrun.model.series import LONG
-from bayesrun.native.kernels import Floats, Ints, Kernel
+from bayesrun.native.kernels import Floats, Ints, Ints32, Kernel
 from bayesrun.native.tiering import tiering
 
 Clamps: TypeAlias = Sequence[tuple[Places, int]]  # single elements, each held in a state
@@ -44,9 +44,9 @@ class Chain:
     def _emitted(self, clamps: Clamps = ()) -> tuple[float, Floats]:
         layout, messages = self.layout, self._room(self.layout.whole.cells)
         total = _planned(self._run(quick.emit, messages))
-        for (stages, strides, size, _, _), state in clamps:
-            cells = messages[layout.starts[stages[0]] : layout.starts[stages[0] + 1]]
-            cells[np.arange(len(cells)) // strides[0] % size != state] = -math.inf
+        for places, state in clamps:
+            cells = messages[layout.starts[places.stages[0]] : layout.starts[places.stages[0] + 1]]
+            cells[np.arange(len(cells)) // _strides(places)[0] % places.size != state] = -math.inf
         return total, messages
 
     def _quickly(self, clamps: Clamps = (), floor: float = FLOOR) -> tuple[float, Floats, bool]:
@@ -107,7 +107,7 @@ class Chain:
         return self._collected(places, self._weights)
 
     def _collected(self, places: Places, weights: Floats) -> Floats:
-        layout, (stages, strides, size, _, _) = self.layout, places
+        layout, stages, strides, size = self.layout, places.stages, _strides(places), places.size
         found, used = np.zeros(len(stages) * size), weights[: self.extent.cells]
         tiering.run(passes.collect, 5 * len(stages) * layout.widest, stages, strides, layout.starts, used, found, size)
         return found.reshape(-1, size)
@@ -140,6 +140,10 @@ class Chain:
         return paths.reshape(count, -1)
 
 
+def _strides(places: Places) -> Ints32:
+    return np.ones_like(places.stages) if places.strides is None else places.strides
+
+
 def _possible(total: float) -> float:
     if total <= -1e300:
         raise Impossible([])
@@ -156,4 +160,4 @@ def states_along(paths: Ints, places: Places) -> Positions:
     """The states of some elements on a path, or on each of several."""
     if places.first is not None:
         return paths[..., places.first : places.first + len(places.stages)]
-    return np.asarray(paths[..., places.stages] // places.strides % places.size)
+    return np.asarray(paths[..., places.stages] // _strides(places) % places.size)

@@ -19,7 +19,7 @@ from bayesrun.backends.chains.timeline import FIRST, ROWS, TERM, Pattern, Timeli
 from bayesrun.errors import Declined
 from bayesrun.limits import Budget
 from bayesrun.model.laws import Law, Potential, Problem
-from bayesrun.model.variables import RandomVariable
+from bayesrun.model.variables import RandomVariable, as_run
 from bayesrun.native.kernels import Floats, Ints32
 
 _MOST_CARRIED, _MOST_PATTERNS, _MOST_OPERATIONS = 22, 5000, 1e11
@@ -45,11 +45,12 @@ class _Pool:
 class Places(NamedTuple):
     """Where some elements with `size` states are seen: in the message of which stage, and with what stride.
 
-    If they are simply the messages of some stages in a row, `first` is the first of those, and `start` its first cell.
+    If they are simply the messages of some stages in a row, they need no `strides`. Then `first` is the first of those,
+    and `start` its first cell.
     """
 
     stages: Ints32
-    strides: Ints32
+    strides: Ints32 | None
     size: int
     first: int | None = None
     start: int = 0
@@ -87,8 +88,8 @@ class Layout:
         patterns = map(timeline.pattern, range(len(timeline.starts)))
         forms = np.array([self._form(pattern, starts, codes, numbers) for pattern in patterns])
         self._cells = forms[:, stages.PASSED] * forms[:, stages.NEW]
-        counts, moves = np.bincount(timeline.patterns), self._cells * forms[:, stages.DROPPED]
-        self.widest, self.room = int(self._cells.max()), int(moves.max())
+        counts, moves = timeline.counts, self._cells * forms[:, stages.DROPPED]
+        self.widest, self.room = int(self._cells.max()), max(int(moves.max()), stages.MOST_TINY**2)
         self.whole = Extent(len(timeline.patterns), len(timeline.order), 1 + int(counts @ self._cells))
         self.operations = float(counts @ (3 * moves + 10 * self._cells + 30))
         if self.operations > _MOST_OPERATIONS or self.whole.cells > min(budget.memory / 24, 2**31 - 1):
@@ -195,10 +196,10 @@ class Layout:
         return np.cumsum(starts, out=starts)
 
     def places(self, elements: Ints32 | Positions, size: int) -> Places:
-        timeline = self._timeline
-        seen = timeline.seen.take(elements)
-        if len(seen) and size > 1 and (np.diff(seen) == 1).all():
-            first, start = int(seen[0]), int(self.starts[seen[0]])
-            if self.starts[first + len(seen)] - start == len(seen) * size:
-                return Places(seen, np.ones(len(seen), np.int32), size, first, start)
+        timeline, cells = self._timeline, self._cells
+        seen = timeline.seen[as_run(elements) or elements]
+        if size > 1 and (run := as_run(seen)):
+            patterns = timeline.patterns[run]
+            if (cells[patterns.min() : patterns.max() + 1] == size).all() or (cells[patterns] == size).all():
+                return Places(seen, None, size, run.start, 1 + int(cells[timeline.patterns[: run.start]].sum()))
         return Places(seen, self._strides[timeline.patterns[seen], timeline.places[elements]], size)

@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from bayesrun.algebra.graph import Axis, Constant, Expr, Positions, Select, Source, align, shape_of, walk
+from bayesrun.algebra import graph
+from bayesrun.algebra.graph import Axis, Constant, Expr, Positions, Select, Source, walk
 from bayesrun.algebra.reads import reads
 from bayesrun.model.laws import Law
 from bayesrun.model.variables import RandomVariable
@@ -43,6 +44,8 @@ class Numbering:
             self.size += variable.size
 
     def of(self, variable: Source, positions: Positions) -> Ints32:
+        if not self.starts[variable]:
+            return positions.astype(np.int32, copy=False)
         numbers = np.add(positions, self.starts[variable], dtype=np.int32, casting="unsafe")
         numbers[positions < 0] = -1
         return numbers
@@ -53,10 +56,10 @@ class Numbering:
         return parts[0] if len(parts) == 1 else np.concatenate([np.empty((rows, 0), np.int32), *parts], axis=1)
 
 
-def spread(position: Constant, plate: Axis, others: Sequence[Axis]) -> Positions:
+def spread(position: Constant, plate: Axis, others: Sequence[Axis], kind: type = np.intp) -> Positions:
     """Positions with a row for each of the plate's, and a column for each combination of the other axes."""
-    dims = (plate, *others)
-    return np.broadcast_to(align(position.positions, position.axes, dims), shape_of(dims)).reshape(plate.size, -1)
+    numbers = position.ramp.numbers(position.axes, kind) if position.ramp and position.axes else position.positions
+    return np.reshape(graph.spread(numbers, position.axes, (plate, *others)), (plate.size, -1))
 
 
 def really_read(columns: Sequence[Column], exprs: Sequence[Expr], plate: Axis) -> list[Column]:

@@ -45,6 +45,18 @@ def _step(plan: Plan, form: Ints, at: int, work: Floats) -> tuple[Step, float]:
     return (form, part(plan.codes, form[GATHER], len(plan.codes)), logs, weights), shift
 
 
+@helper
+def _square(moves: Floats, size: int, turn: bool, found: Floats) -> None:
+    """The moves of a plain stage, if they are to `turn` with the new state first. Tiny ones are padded with zeros."""
+    width = size if size > MOST_TINY else 8 if size > 4 else 4 if size > 2 else size
+    for first in range(width):
+        for second in range(width):
+            inside = first < size and second < size
+            found[first * width + second] = (
+                moves[second * size + first if turn else first * size + second] if inside else 0
+            )
+
+
 @kernel
 def emit(plan: Plan, messages: Floats) -> float:
     """Fill each message with the logs of its emissions, as `emissions_of` does."""
@@ -52,7 +64,7 @@ def emit(plan: Plan, messages: Floats) -> float:
     while stage < len(plan.patterns):
         form, count = _run_from(plan, stage, 1)
         logs = part(messages, start, start + count * form[PASSED] * form[NEW])
-        total, lost = added(total, lost, emissions_of(plan, form, at, count, logs, True))
+        total, lost = added(total, lost, emissions_of(plan, form, at, count, logs))
         stage, at, start = stage + count, at + count * form[ROWS], start + len(logs)
     return total
 
@@ -69,7 +81,8 @@ def forward(plan: Plan, messages: Floats, work: Floats, slack: float, floor: flo
         step, shift = _step(plan, form, at, work)
         run = part(messages, start, start + (form[DROPPED] + count * form[NEW]) * form[PASSED])
         if 2 <= form[PLAIN] <= MOST_TINY:
-            scale, small = runs.advance_tiny(form[PLAIN], step[3], run, slack, floor)
+            _square(step[3], form[PLAIN], False, work)
+            scale, small = runs.advance_tiny(form[PLAIN], work, run, slack, floor)
         else:
             scale, small = runs.advance(step, run, row(work, 2, len(work) // 3), slack, floor)
         if scale != scale:
@@ -90,11 +103,10 @@ def backward(plan: Plan, messages: Floats, work: Floats) -> float:
         stage, at = stage - count, at - count * form[ROWS]
         step = _step(plan, form, at, work)[0]
         run = part(messages, end - (form[DROPPED] + count * form[NEW]) * form[PASSED], end)
-        for old in range(form[PLAIN]):  # its moves are fixed, and so leave `work` free
-            for state in range(form[PLAIN]):
-                turned[state * form[PLAIN] + old] = step[3][old * form[PLAIN] + state]
+        _square(step[3], form[PLAIN], True, turned)  # A plain stage's moves are fixed, and so leave `work` free.
         if 2 <= form[PLAIN] <= MOST_TINY:
-            doubt += runs.retreat_tiny(form[PLAIN], step[3], turned, run)
+            _square(step[3], form[PLAIN], False, onward)
+            doubt += runs.retreat_tiny(form[PLAIN], onward, turned, run)
         else:
             doubt += runs.retreat(step, turned, run, ratios, onward)
         end -= count * form[PASSED] * form[NEW]
@@ -113,12 +125,14 @@ def viterbi(plan: Plan, messages: Floats, work: Floats, path: Ints) -> float:
         (step, shift), cells = _step(plan, form, at, work), form[PASSED] * form[NEW]
         run = part(messages, end - form[DROPPED] * form[PASSED], end + count * cells)
         logs = part(messages, end, end + count * cells)
-        if emissions_of(plan, form, at, count, logs, False) != 0:
+        scale = emissions_of(plan, form, at, count, logs)
+        if scale != scale:
             return math.nan
         if 2 <= form[PLAIN] <= MOST_TINY:
-            scale = runs.climb_tiny(form[PLAIN], step[2], run, logs, part(path, stage, stage + count))
+            _square(step[2], form[PLAIN], False, work)
+            scale += runs.climb_tiny(form[PLAIN], work, run, logs, part(path, stage, stage + count))
         else:
-            scale, end = runs.climb(step, run, row(work, 2, len(work) // 3)), end + len(logs)
+            scale, end = scale + runs.climb(step, run, row(work, 2, len(work) // 3)), end + len(logs)
         total, lost = added(total, lost, scale + count * shift)
         stage, at = stage + count, at + count * form[ROWS]
     last, cell = part(messages, end - last_cells(plan), end), 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from bayesrun.native.kernels import Ints32
 
 # In steps: what counts as an end of the chain, how many the short timeline has, and how many are worth shortening.
 _END, _KEPT, _MANY = 64, 1024, 5000
+_BLOCK = 128  # steps that are copied at once, at most
+_AT_ONCE = 1 << 15
 
 
 class Stages(NamedTuple):
@@ -23,15 +25,15 @@ class Stages(NamedTuple):
     parts: Ints32
     seen: Ints32
     places: Ints32
+    counts: Positions
 
 
 class Repeats(NamedTuple):
-    """One step later, each term's rows are so many `rows` further on, and the elements that they define `shifts`."""
+    """One step later, each term's rows are so many `rows` further on."""
 
     links: Sequence[Links]
     steps: int
     rows: Positions
-    shifts: Sequence[Positions]
 
     @staticmethod
     def of(links: Sequence[Links], numbering: Numbering) -> Repeats | None:
@@ -41,13 +43,12 @@ class Repeats(NamedTuple):
         rows = np.where(counts > _END, np.round(counts / steps), 0).astype(np.intp)
         if steps < _MANY or (np.abs(counts - rows * steps) > _END * np.maximum(rows, 1)).any():
             return None
-        starts, shifts = np.array([*numbering.starts.values()]), []
+        starts = np.array([*numbering.starts.values()])
         strides, still = np.zeros(len(starts), np.intp), [np.empty(0, np.int32)]
         for term, step in zip(links, rows.tolist(), strict=True):
-            moved = []
             for column in (*term.reads.T, *term.defines.T):
-                moved.append(shift := int(column[step] - column[0]))
-                if shift < 0 or (step and (column[step:] - column[:-step] != shift).any()):
+                shift = int(column[step] - column[0])
+                if shift < 0 or (step and not _goes_up(column, step, shift)):
                     return None
                 if not shift:
                     still.append(column[: step or None])
@@ -56,15 +57,14 @@ class Repeats(NamedTuple):
                 if ends.min() < max(ends.max(), 0) or strides[ends[0]] not in (0, shift):
                     return None
                 strides[ends[0]] = shift
-            shifts.append(np.array(moved[term.reads.shape[1] :], np.intp))
         elements = (fixed := np.concatenate(still))[fixed >= 0]
         owners = np.searchsorted(starts, elements, "right") - 1
         late = (strides[owners] > 0) & (elements - starts[owners] > _END * strides[owners])
-        return None if late.any() else Repeats(links, steps, rows, shifts)
+        return None if late.any() else Repeats(links, steps, rows)
 
     def stages(self, arrange: Callable[[Sequence[Links]], tuple[Stages, Positions]]) -> Stages | None:
         """`arrange` gives the stages of some links, and the number of rows in each."""
-        cut = self.steps - _KEPT
+        cut = (self.steps - _KEPT) // _BLOCK * _BLOCK
         for _ in range(2):
             short = [
                 Links(*(own[: len(own) - cut * n] for own in term))
@@ -83,7 +83,7 @@ class Repeats(NamedTuple):
 
     def _period(self, stages: Stages, kinds: Positions, offsets: Positions) -> tuple[int, int] | None:
         """After how many stages, and so how many steps, the middle half repeats itself."""
-        order, patterns, parts, _, _ = stages
+        order, patterns, parts = stages[:3]
         if any((np.diff(order[kinds == kind]) < 0).any() for kind in np.flatnonzero(self.rows)):
             return None
         first, last = len(patterns) // 4, 3 * len(patterns) // 4
@@ -97,7 +97,8 @@ class Repeats(NamedTuple):
                 and (order[rows + length] == order[rows] + steps * self.rows[kinds[rows]]).all()
                 and np.ptp(parts[later] - parts[first:last]) == 0
             ):
-                return period, steps
+                times = max(1, _BLOCK // steps)
+                return times * period, times * steps
         return None
 
     def _repeated(
@@ -110,34 +111,43 @@ class Repeats(NamedTuple):
         steps: int,
         cut: int,
     ) -> Stages:
-        order, patterns, parts, seen, places = stages
-        middle, copies = len(patterns) // 2, cut // steps
+        order, patterns, parts, seen, places, counts = stages
+        block, copies = slice(middle := len(patterns) // 2, middle + period), cut // steps
+        for few, whole, rows in zip(short, self.links, self.rows.tolist(), strict=True):
+            own, defined = few.defines[few.defines >= 0], few.defines[: 2 * rows].ravel()
+            if not rows:
+                seen[own] += copies * period * (seen[own] >= block.start)
+            elif len(own):
+                elements, run = whole.defines.ravel(), defined[0] >= 0 and (np.diff(defined) == 1).all()
+                at = slice(elements[0], elements[-1] + 1) if run else elements[elements >= 0]
+                some = slice(len(own) // 2, len(own) // 2 + steps * np.count_nonzero(defined >= 0) // 2)
+                seen[at] = _with_copies(seen[own], some, copies, period)
+                if places[own].any():
+                    places[at] = _with_copies(places[own], some, copies, 0)
         order = order + (cut * (self.rows.cumsum() - self.rows))[kinds]
-        rise = np.broadcast_to(parts[middle + period] - parts[middle], len(parts))
-        elements = np.concatenate([term.defines.ravel() for term in short])
-        shifts = np.concatenate([np.tile(own, len(term.defines)) for term, own in zip(short, self.shifts, strict=True)])
-        chosen = np.flatnonzero(elements >= 0)
-        chosen = chosen[np.argsort(seen[elements[chosen]], kind="stable")]
-        elements, shifts = elements[chosen], steps * shifts[chosen]
-        own_seen, own_places = seen[elements], places[elements]
-        start, end = np.searchsorted(own_seen, [middle, middle + period]).tolist()
-        elements = _with_copies(elements, shifts, start, end, copies)
-        seen[elements] = _with_copies(own_seen, np.broadcast_to(period, len(own_seen)), start, end, copies)
-        places[elements] = _with_copies(own_places, np.zeros_like(own_places), start, end, copies)
         return Stages(
-            _with_copies(order, steps * self.rows[kinds], offsets[middle], offsets[middle + period], copies),
-            _with_copies(patterns, np.zeros_like(patterns), middle, middle + period, copies),
-            _with_copies(parts, rise, middle, middle + period, copies),
+            _with_copies(order, slice(offsets[block.start], offsets[block.stop]), copies, steps * self.rows[kinds]),
+            _with_copies(patterns, block, copies, 0),
+            _with_copies(parts, block, copies, parts[block.stop] - parts[block.start]),
             seen,
             places,
+            counts + copies * np.bincount(patterns[block], minlength=len(counts)),
         )
 
 
-def _with_copies(values: np.ndarray, rises: np.ndarray, start: int, end: int, copies: int) -> Ints32:
-    """With more copies of `values[start:end]`. After each copy, what follows goes up by its `rises`."""
-    whole = np.empty(len(values) + copies * (end - start), np.int32)
-    whole[:start], whole[start + copies * (end - start) :] = values[:start], values[start:] + copies * rises[start:]
-    block, turns = whole[start : start + copies * (end - start)].reshape(copies, -1), np.arange(copies, dtype=np.int32)
-    for column, value, rise in zip(block.T, values[start:end].tolist(), rises[start:end].tolist(), strict=True):
-        column[:] = turns * rise + value if rise else value
+def _goes_up(column: Ints32, step: int, shift: int) -> bool:
+    """In parts, since fresh memory would take longer than the sums."""
+    parts = (column[start : start + _AT_ONCE + step] for start in range(0, len(column), _AT_ONCE))
+    return all((part[step:] - part[:-step] == shift).all() for part in parts)
+
+
+def _with_copies(values: np.ndarray, block: slice, copies: int, rises: Any) -> Ints32:
+    """With more copies of a block of the values. After each copy, what follows goes up by its `rises`."""
+    rises, added = np.broadcast_to(rises, len(values)).astype(np.int32), copies * (block.stop - block.start)
+    whole, start = np.zeros(len(values) + added, np.int32), block.start
+    whole[:start], whole[start + added :] = values[:start], values[start:] + copies * rises[start:]
+    if values[block].any() or rises.any():
+        copied = whole[start : start + added].reshape(copies, -1)
+        np.multiply(np.arange(copies, dtype=np.int32)[:, None], rises[block], out=copied)
+        copied += values[block].astype(np.int32)
     return whole

@@ -1,7 +1,7 @@
 """The inner loops of the quick passes, each over a run of stages that have the same moves.
 
 `run` holds the message before the stages, and then theirs. Every loop comes twice: for any stages, and for plain ones
-with a `tiny` number of states, whose message stays in registers.
+with a `tiny` number of states, whose message stays in registers and whose moves are padded with zeros.
 
 Every sum over the dropped states starts from a `floor`, which is more than underflow can have taken from it. So the
 passes find upper bounds, and a state that has become wildly unlikely shows itself if it recovers.
@@ -12,14 +12,15 @@ from __future__ import annotations
 import math
 from typing import TypeAlias
 
-from bayesrun.backends.chains.stages import DROPPED, NEW, PASSED, PLAIN, Tiny, less_peak, unrolled
+from bayesrun.backends.chains.stages import DROPPED, NEW, PASSED, PLAIN, Tiny, bounded, less_peak, unrolled
+from bayesrun.native import lanes
 from bayesrun.native.kernels import Floats, Ints, helper, local, part, row, vector_helper
 from bayesrun.native.vectors import dot
 
 FLOOR, _SAFE, _DEEP = 1e-250, 1e-50, -500.0
 NEGLIGIBLE = 1e-200  # a smaller probability may be the floor's doing
 _LEAST = 1e-300  # keeps products from being subnormal, which many processors are slow at
-_WIDE, _MIDDLING, _NARROW, _SINGLE = (0,) * 16, (0,) * 8, (0,) * 4, (0,)
+_WIDE, _NARROW, _SINGLE = (0,) * 16, (0,) * 4, (0,)
 # A stage's form, the order in which it reads the message before it, and the logs of its moves and their exponentials.
 Step: TypeAlias = tuple[Ints, Ints, Floats, Floats]
 
@@ -55,20 +56,52 @@ def _predict(step: Step, before: Floats, found: Floats, maximise: bool) -> None:
     """For each cell of a stage's message, the sum over the dropped states, or in logs the maximum."""
     if step[0][NEW] >= len(_WIDE):
         _columns(step, before, found, maximise, _WIDE)
-    elif step[0][NEW] >= len(_MIDDLING):
-        _columns(step, before, found, maximise, _MIDDLING)
     elif step[0][NEW] >= len(_NARROW):
         _columns(step, before, found, maximise, _NARROW)
     else:
         _columns(step, before, found, maximise, _SINGLE)
 
 
+@helper
+def _load(tiny: Tiny, own: Floats, cells: Floats, size: int, padding: float) -> None:
+    for cell in range(len(tiny)):
+        own[cell] = cells[cell] if cell < size else padding
+
+
+@helper
+def _store(tiny: Tiny, own: Floats, cells: Floats, size: int) -> None:
+    for cell in range(len(tiny)):
+        if cell < size:
+            cells[cell] = own[cell]
+
+
+@vector_helper
+def _sum(tiny: Tiny, own: Floats) -> float:
+    total = 0.0
+    for cell in range(len(tiny)):
+        total += own[cell]
+    return total
+
+
+@vector_helper
+def _multiply(tiny: Tiny, own: Floats, factors: Floats) -> None:
+    for cell in range(len(tiny)):
+        own[cell] = own[cell] * factors[cell] + _LEAST
+
+
 @vector_helper
 def _predict_tiny(tiny: Tiny, before: Floats, weights: Floats, sums: Floats, floor: float) -> None:
+    if len(tiny) == lanes.WIDTH:  # Written as scalars, it would be too long for the compiler to inline.
+        total = before[0] * lanes.load(weights, 0)
+        for old in range(1, len(tiny)):
+            total = total + before[old] * lanes.load(weights, old * len(tiny))
+        lanes.store(sums, 0, total)
+        for state in range(len(tiny)):
+            sums[state] += floor
+        return
     for state in range(len(tiny)):
         sums[state] = floor
-    for old in range(len(tiny)):
-        for state in range(len(tiny)):
+        for old in range(len(tiny)):
             sums[state] += before[old] * weights[old * len(tiny) + state]
 
 
@@ -98,25 +131,24 @@ def advance(step: Step, run: Floats, sums: Floats, slack: float, floor: float) -
 
 @unrolled
 @vector_helper
-def advance_tiny(tiny: Tiny, weights: Floats, run: Floats, slack: float, floor: float) -> tuple[float, int]:
-    size, message, sums, scale, least, small = len(tiny), local(tiny), local(tiny), 0.0, 1 / slack, 0
-    for cell in range(size):
-        message[cell] = run[cell]
+def advance_tiny(tiny: Tiny, size: int, weights: Floats, run: Floats, slack: float, floor: float) -> tuple[float, int]:
+    size, message, sums, scale, least, small = bounded(size, tiny), local(tiny), local(tiny), 0.0, 1 / slack, 0
+    _load(tiny, message, run, size, 0.0)
     for stage in range(1, len(run) // size):
         after, total = row(run, stage, size), 0.0
         _predict_tiny(tiny, message, weights, sums, floor)
-        for cell in range(size):
-            small |= sums[cell] < _SAFE
-            message[cell] = after[cell] * sums[cell] + _LEAST
+        _load(tiny, message, after, size, 0.0)
+        for cell in range(len(tiny)):
+            small |= (sums[cell] < _SAFE) & (cell < size)
+            message[cell] = message[cell] * sums[cell] + _LEAST
             total += message[cell]
         if not least < total < slack:
             if not total > _SAFE:
                 return math.nan, small
             scale += math.log(total)
-            for cell in range(size):
+            for cell in range(len(tiny)):
                 message[cell] /= total
-        for cell in range(size):
-            after[cell] = message[cell]
+        _store(tiny, message, after, size)
     return scale, small
 
 
@@ -150,31 +182,24 @@ def retreat(step: Step, turned: Floats, run: Floats, ratios: Floats, onward: Flo
 
 
 @unrolled
-@vector_helper
-def retreat_tiny(tiny: Tiny, weights: Floats, turned: Floats, run: Floats) -> float:
-    size, later, ratios, doubt = len(tiny), local(tiny), local(tiny), 0.0
-    for cell in range(size):
-        later[cell] = run[len(run) - size + cell]
-    for stage in range(len(run) // size - 1, 0, -1):
-        before, after, total = row(run, stage - 1, size), row(run, stage, size), 0.0
-        _predict_tiny(tiny, before, weights, ratios, FLOOR)
-        for cell in range(size):
-            ratios[cell] = later[cell] * _inverse(ratios[cell])
-            total, doubt = total + later[cell], doubt + ratios[cell]
-        for cell in range(size):
-            after[cell] = later[cell] / total if later[cell] > NEGLIGIBLE else 0.0
-        _predict_tiny(tiny, ratios, turned, later, _LEAST)
-        for old in range(size):
-            later[old] = later[old] * before[old] + _LEAST
-    for cell in range(size):
-        run[cell] = later[cell]
-    return doubt
-
-
 @helper
-def _inverse(number: float) -> float:
-    """Apart from the product that it goes into, so that the division waits for no other stage."""
-    return 1 / number
+def retreat_tiny(tiny: Tiny, size: int, weights: Floats, turned: Floats, run: Floats) -> float:
+    size, before, later, ratios, doubts = bounded(size, tiny), local(tiny), local(tiny), local(tiny), local(tiny)
+    _load(tiny, later, part(run, len(run) - size, len(run)), size, 0.0)
+    _load(tiny, doubts, run, 0, 0.0)
+    for stage in range(len(run) // size - 1, 0, -1):
+        _load(tiny, before, row(run, stage - 1, size), size, 0.0)
+        _predict_tiny(tiny, before, weights, ratios, FLOOR)
+        share = 1 / _sum(tiny, later)
+        for cell in range(len(tiny)):
+            ratios[cell] = later[cell] * (1 / ratios[cell])  # the division waits for no other stage
+            doubts[cell] += ratios[cell]
+            later[cell] = later[cell] * share if later[cell] > NEGLIGIBLE else 0.0
+        _store(tiny, later, row(run, stage, size), size)
+        _predict_tiny(tiny, ratios, turned, later, _LEAST)
+        _multiply(tiny, later, before)
+    _store(tiny, later, run, size)
+    return _sum(tiny, doubts)
 
 
 @helper
@@ -211,30 +236,28 @@ def descend(step: Step, run: Floats, path: Ints, cell: int) -> int:
 
 @unrolled
 @helper
-def climb_tiny(tiny: Tiny, logs: Floats, last: Floats, emissions: Floats, path: Ints) -> float:
+def climb_tiny(tiny: Tiny, size: int, logs: Floats, last: Floats, emissions: Floats, path: Ints) -> float:
     """Only the `last` message is kept. For each stage `path` gets, four bits to a state, the best state before it."""
-    size, message, best, scale = len(tiny), local(tiny), local(tiny), 0.0
-    for cell in range(size):
-        message[cell] = last[cell]
-    stage = 0
+    size, message, best, scale, stage = bounded(size, tiny), local(tiny), local(tiny), 0.0, 0
+    _load(tiny, message, last, size, -math.inf)
     while stage < len(path):
         peak = 0.0
         while peak > _DEEP and stage < len(path):  # a loop of its own, so that no stage waits for its peak
-            own, choices, peak = row(emissions, stage, size), 0, -1e300
-            for state in range(size):
+            choices, peak = 0, -1e300
+            _load(tiny, best, row(emissions, stage, size), size, -math.inf)
+            for state in range(len(tiny)):
                 top, chosen = message[0] + logs[state], 0
-                for old in range(1, size):
-                    reached = message[old] + logs[old * size + state]
+                for old in range(1, len(tiny)):
+                    reached = message[old] + logs[old * len(tiny) + state]
                     top, chosen = reached if reached > top else top, old if reached > top else chosen
-                best[state], choices = top + own[state], choices | chosen << 4 * state
-            for cell in range(size):
+                best[state], choices = top + best[state], choices | chosen << 4 * state
+            for cell in range(len(tiny)):
                 message[cell], peak = best[cell], best[cell] if best[cell] > peak else peak
             row(path, stage, 1)[0], stage = choices, stage + 1
-        for cell in range(size):
+        for cell in range(len(tiny)):
             message[cell] -= peak
         scale += peak
-    for cell in range(size):
-        last[cell] = message[cell]
+    _store(tiny, message, last, size)
     return scale
 
 

@@ -4,7 +4,7 @@ A stage has three sets of states: those that it drops, those that it passes on, 
 `moves` weigh all three, and its `emissions` the last two, which are the cells of its message. Messages lie end to end,
 after one of a single cell, and each starts as its stage's emissions.
 
-A loop that takes `tiny`, a tuple as long as the number of states, is unrolled: the compiler knows that length.
+A loop that takes `tiny`, a tuple with room for the states, is unrolled: the compiler knows that length.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ DROPPED, PASSED, NEW, PLAIN, ROWS, GATHER, MOVES, EMISSIONS, VARYING, TIMED_MOVE
 PLACE, FIRST, KIND, DATA, TABLE, SIZE, LOWEST, LOOKUP = range(8)
 # In `data` a row has a whole table, a whole number that chooses one, or the value of a Normal.
 FIXED, BY_ROW, CODED, NORMAL = range(4)
-MOST_TINY = 4
+MOST_TINY = 8
 Tiny: TypeAlias = tuple[int, ...]
 T = TypeVar("T")
 
@@ -39,14 +39,20 @@ class Plan(NamedTuple):
 
 
 def unrolled(loop: Callable[..., T]) -> Callable[..., T]:
-    """In place of its `tiny` first argument, the loop takes a number of states from 2 to `MOST_TINY`."""
+    """The loop takes `tiny` and then a number of states, from 2 to `MOST_TINY`. Its callers give just the number."""
 
     def for_states(states: int, *rest: Any) -> T:
         if states == 2:
-            return loop((0, 0), *rest)
-        return loop((0, 0, 0), *rest) if states == 3 else loop((0, 0, 0, 0), *rest)
+            return loop((0, 0), 2, *rest)
+        return loop((0, 0, 0, 0), states, *rest) if states <= 4 else loop((0, 0, 0, 0, 0, 0, 0, 0), states, *rest)
 
     return helper(for_states)
+
+
+@helper
+def bounded(states: int, tiny: Tiny) -> int:
+    """The same number, in a form that tells the compiler what it can be."""
+    return states if not len(tiny) else 2 if len(tiny) == 2 else max(min(states, len(tiny)), len(tiny) // 2 + 1)
 
 
 @helper
@@ -87,7 +93,7 @@ def added(total: float, lost: float, term: float) -> tuple[float, float]:
 def add_varying(plan: Plan, form: Ints, index: int, at: int, count: int, cells: int, logs: Floats, tiny: Tiny) -> bool:
     """Add one row of each of `count` stages, unless it is a gap. Returns whether all their values have tables."""
     _, codes, numbers, order, _, data = plan
-    lookup, cells = row(part(codes, form[VARYING], len(codes)), index, LOOKUP), len(tiny) if len(tiny) else cells
+    lookup, cells = row(part(codes, form[VARYING], len(codes)), index, LOOKUP), bounded(cells, tiny)
     rows, step, first = part(order, at + lookup[PLACE], len(order)), form[ROWS], lookup[FIRST]
     values, table, size = part(data, lookup[DATA], len(data)), lookup[TABLE], lookup[SIZE]
     tables, kind, lowest = part(numbers, table, len(numbers)), lookup[KIND], lookup[LOWEST]
@@ -146,8 +152,8 @@ def moves_of(plan: Plan, form: Ints, at: int, work: Floats) -> tuple[Floats, Flo
 
 
 @helper
-def _emissions(tiny: Tiny, plan: Plan, form: Ints, at: int, count: int, logs: Floats, level: bool) -> float:
-    cells, total = len(tiny) if len(tiny) else form[PASSED] * form[NEW], 0.0
+def _emissions(tiny: Tiny, cells: int, plan: Plan, form: Ints, at: int, count: int, logs: Floats) -> float:
+    cells, total = bounded(cells, tiny), 0.0
     fixed = part(plan.numbers, form[EMISSIONS], form[EMISSIONS] + cells)
     for cell in range(cells):
         logs[cell] = fixed[cell]
@@ -160,7 +166,7 @@ def _emissions(tiny: Tiny, plan: Plan, form: Ints, at: int, count: int, logs: Fl
     for index in range(form[TIMED_MOVES], form[TIMED_MOVES] + form[TIMED_EMISSIONS]):
         if not add_varying(plan, form, index, at, count, cells, logs, tiny):
             return math.nan
-    for stage in range(count if level else 0):
+    for stage in range(count):
         total += less_peak(row(logs, stage, cells), cells)
     return total
 
@@ -169,8 +175,8 @@ _tiny_emissions = unrolled(_emissions)
 
 
 @helper
-def emissions_of(plan: Plan, form: Ints, at: int, count: int, logs: Floats, level: bool) -> float:
-    """Fill in the logs for like stages. Returns the sum of the peaks taken to `level` them, or NaN for a bad value."""
+def emissions_of(plan: Plan, form: Ints, at: int, count: int, logs: Floats) -> float:
+    """Fill in the logs for like stages, less the peak of each. Returns the sum of those, or NaN for a bad value."""
     if 2 <= form[PASSED] * form[NEW] <= MOST_TINY:
-        return _tiny_emissions(form[PASSED] * form[NEW], plan, form, at, count, logs, level)
-    return _emissions((), plan, form, at, count, logs, level)
+        return _tiny_emissions(form[PASSED] * form[NEW], plan, form, at, count, logs)
+    return _emissions((), form[PASSED] * form[NEW], plan, form, at, count, logs)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -51,7 +50,7 @@ class States:
             raise Declined("a step depends on the whole of the past")
         assert isinstance(position, Constant)
         others, options = [axis for axis in position.axes if axis is not self.plate], []
-        for at in spread(position, self.plate, others).T:
+        for at in spread(position, self.plate, others, np.int32).T:
             column = (source, at[:, None])
             same = (n for n, (v, old) in enumerate(self.columns) if v is source and np.array_equal(old, column[1]))
             if (slot := next(same, len(self.axes))) == len(self.axes):
@@ -66,29 +65,35 @@ class States:
 
 
 def table_of(term: Law | Potential, numbering: Numbering, budget: Budget) -> tuple[Links, Table]:
+    states, rows = States(term.plate, budget), term.plate.size
+    defines = np.empty((rows, 0), np.int32)
     if isinstance(term, TableLaw) and isinstance(term.table, np.ndarray):
         given, child = (
-            numbering.table([(variable, at[:, None]) for variable, at in columns], term.plate.size)
+            numbering.table([(variable, at[:, None]) for variable, at in columns], rows)
             for columns in (term.given, [term.child])
         )
         with np.errstate(divide="ignore"):
             return Links(given, child), Table.of(np.log(term.table)[None])
-    states, rows = States(term.plate, budget), term.plate.size
-    defines = np.empty((rows, 0), np.int32)
-    inputs: Sequence[Expr]
     if isinstance(term, Potential):
-        inputs, table = [term.term], Table.of(states.numbers(states(term.term)))
+        table = Table.of(states.numbers(states(term.term)))
     elif term.summary is not None or (term.variable and term.value.dims):
         raise Declined(f"`{term.name}` is a summary, or a vector of counts")
     elif term.variable is None:
-        inputs, distribution = term.distribution.expressions(), term.distribution.map(states)
-        table = Emissions(term, distribution, tuple(states.axes)).table()
+        table = Emissions(term, term.distribution.map(states), tuple(states.axes)).table()
     else:
-        inputs, distribution = term.distribution.expressions(), term.distribution.map(states)
-        states.axes.append(own := Axis(len(term.variable.outcomes)))
-        logs = states.numbers(distribution.guarded_log_density(Array(counter(own) + term.variable.lowest)))
-        sums = np.exp(logs).sum(axis=-1, keepdims=True)
-        if not (np.abs(sums - 1) <= 0.005).all():
-            raise Declined(f"the probabilities of `{term.name}` do not sum to 1")
-        defines, table = numbering.of(term.variable, term.positions.reshape(rows, 1)), Table.of(logs - np.log(sums))
+        table, read = _moves(term, term.variable, states), term.value.expr
+        plain = isinstance(read, Take) and isinstance(read.position, Constant)
+        positions = spread(read.position, term.plate, (), np.int32) if plain else term.positions  # type: ignore[attr-defined]
+        defines = numbering.of(term.variable, positions.reshape(rows, 1))
+    inputs = [term.term] if isinstance(term, Potential) else term.distribution.expressions()
     return Links(numbering.table(really_read(states.columns, inputs, term.plate), rows), defines), table
+
+
+def _moves(law: Law, variable: RandomVariable, states: States) -> Table:
+    distribution = law.distribution.map(states)
+    states.axes.append(own := Axis(len(variable.outcomes)))
+    logs = states.numbers(distribution.guarded_log_density(Array(counter(own) + variable.lowest)))
+    sums = np.exp(logs).sum(axis=-1, keepdims=True)
+    if not (np.abs(sums - 1) <= 0.005).all():
+        raise Declined(f"the probabilities of `{law.name}` do not sum to 1")
+    return Table.of(logs - np.log(sums))

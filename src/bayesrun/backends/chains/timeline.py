@@ -42,7 +42,8 @@ class Pattern(NamedTuple):
 class Timeline:
     """The terms' rows are numbered end to end, and `order` lists them stage by stage.
 
-    Stage `s` has the pattern `patterns[s]`, which starts at `starts[patterns[s]]` in `pool`. Element `e` can be seen
+    Stage `s` has the pattern `patterns[s]`, which starts at `starts[patterns[s]]` in `pool`, and `counts` has the
+    number of stages with each pattern. Element `e` can be seen
     in place `places[e]` of what stage `seen[e]` carries out: the stage that defines it, or, where a clock times it,
     the last stage of its time. The last stage carries nothing out.
 
@@ -69,7 +70,7 @@ class Timeline:
 
         repeats = None if clock else Repeats.of(links, numbering)
         stages = (repeats and repeats.stages(arrange)) or arrange(links)[0]
-        self.order, self.patterns, self.parts, self.seen, self.places = stages
+        self.order, self.patterns, self.parts, self.seen, self.places, self.counts = stages
 
     def _arrange(
         self,
@@ -88,7 +89,7 @@ class Timeline:
             np.concatenate(term, axis=1, out=ids[base : base + size].reshape(len(term.reads), -1))
             owners[term.defines] = np.arange(first, first + len(term.defines), dtype=np.int32)[:, None]
         held = np.zeros(numbering.size, np.uint8)
-        shared = np.zeros(len(links), np.uint8) if apart or clock else _shared(links, numbering.size)
+        shared = np.zeros(len(links), np.uint8) if apart or clock else _shared(links)
         if clock is None:
             times = np.zeros(len(kinds), np.int32)
         else:
@@ -117,7 +118,7 @@ class Timeline:
         if count == _TOO_WIDE:
             raise Declined(f"more than {widest:,} unknowns would have to be carried from one step to the next")
         self.starts = starts[starts >= 0]
-        return Stages(order, patterns[:count], parts[:count], seen, places)
+        return Stages(order, patterns[:count], parts[:count], seen, places, np.bincount(patterns[:count]))
 
     def field(self, name: int) -> Ints:
         """One of the numbers in the header of each pattern."""
@@ -143,19 +144,18 @@ def _terms(links: Sequence[Links], numbering: Numbering) -> Ints:
     return np.column_stack([np.cumsum(counts) - counts, np.cumsum(sizes) - sizes, widths]).ravel()
 
 
-def _shared(links: Sequence[Links], size: int) -> Bytes:
+def _shared(links: Sequence[Links]) -> Bytes:
     """The small terms that many rows read, such as a slope that all sequences share. They come first."""
     shared = np.zeros(len(links), np.uint8)
     small = [number for number, term in enumerate(links) if 0 < term.defines.size <= _SHARED_SIZE]
-    # One more place stands for -1, which is no element.
-    readers, early = np.zeros(size + 1, np.int32), np.arange(size + 1, dtype=np.int32) == size
-    for term in links:
-        np.add.at(readers, term.reads[:_SAMPLED_ROWS], 1)
-    readers[-1] = 0
+    reads = np.concatenate([term.reads[:_SAMPLED_ROWS] for term in links], axis=None)
+    early = {-1}  # which is no element
     for number in small:
-        reads, own = links[number]
-        if readers[own].max() > _SHARED_READERS and early[reads].all():
-            shared[number] = early[own] = True
+        own = links[number].defines[links[number].defines >= 0].tolist()
+        popular = any(np.count_nonzero(reads == element) > _SHARED_READERS for element in own)
+        if popular and early.issuperset(links[number].reads.ravel().tolist()):
+            shared[number] = True
+            early.update(own)
     return shared
 
 

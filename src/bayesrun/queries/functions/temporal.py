@@ -25,6 +25,9 @@ def _filter(scope: QueryScope, node: ast.Call) -> Question:
     if not isinstance(variable, RandomVariable) or not variable.domain or variable not in scope.model.variables:
         hint = "name a node that is indexed by time, as in `filter(X)` or `filter(X[5])`"
         raise ModelError(f"`{target.span.text}` is not a chain, or part of one", target.span, hint)
+    if variable.role == "missing":
+        hint = "filter the hidden state that it depends on, or ask for its `posterior`"
+        raise ModelError(f"`{target.span.text}` is a gap in the data, and not a chain", target.span, hint)
     positions = evaluate(Array(read.children[0], value.dims), {}).astype(np.intp).ravel()
     whole = posterior_of([(target, value)])
 
