@@ -261,3 +261,27 @@ def test_one_observation_does_not_make_a_gaussian():
         bayesrun.loads(text)
     model = bayesrun.loads(text + "; table x[1] { Normal(0, sd = 1) }")
     assert ask(model, "prior(E(x[2]))") == pytest.approx(np.polyfit([1, 3, 2, 5], [3, 2, 5, 4], 1)[1])
+
+
+@pytest.mark.parametrize("many", [1e3, 1e6])
+@pytest.mark.parametrize("empty", ["A", "B"])
+def test_a_few_whole_cases_settle_what_many_others_say_nothing_about(many, empty):
+    columns = {"A": [*"nnyy", "y", "n"], "B": [*"nyny", "y", "n"], "w": [3, 1, 1, 9, 10 * many, 4 * many]}
+    columns[empty][4:] = None, None
+    model = learned("edge A -> B\nlearn nodes, tables from cases with weights = cases.w, prior = none", **columns)
+    assert [ask(model, f"P(B = y | A = {state})") for state in "yn"] == pytest.approx([0.9, 0.25], abs=5e-4)
+    assert "EM converged" in model.notes[-1]
+
+
+def test_a_few_measurements_settle_a_regression_among_many_empty_cells():
+    x, y = np.array([0.5, 1, 2, 3, 5, 0.5, 4]), np.array([1.5, 1, 4, 3.5, 7, np.nan, np.nan])
+    text = "edge X -> Y\nlearn nodes, tables from cases with weights = cases.w, prior = none"
+    model = learned(text, X=x, Y=y, w=[1] * 5 + [1e5] * 2)
+    assert ask(model, "E(Y | X = 9)") == pytest.approx(np.polyval(np.polyfit(x[:5], y[:5], 1), 9), abs=1e-3)
+
+
+def test_a_likelihood_that_bears_on_a_hidden_node_is_not_passed_over():
+    text = "node A[i in 1..3]: bool; observe A = [true, false]; data y = 5; learn tables"
+    assert ask(bayesrun.loads(f"{text}; likelihood y ~ Normal(A[2], sd = 1)"), "P(A[3] = true)") == pytest.approx(0.5)
+    with pytest.raises(bayesrun.BayesError, match="`y` bears on nodes that are not observed"):
+        bayesrun.loads(f"{text}; likelihood y ~ Normal(A[3], sd = 1)")

@@ -45,3 +45,8 @@ def test_the_seed_of_the_command_serves_a_statement_that_gives_none(tmp_path):
         return json_command(tmp_path / "model.bayes", *flags)[1]["answers"][0]["value"]
 
     assert answer("", "--seed", 5) == answer(", seed = 5") == answer(", seed = 5", "--seed", 6) != answer("")
+
+
+def test_a_parameter_that_the_cases_do_not_update_is_noted():
+    text = "node A, B: bool; edge A -> B; prior p ~ Beta(1, 1); table A { p }; learn tables from cases"
+    assert any("say nothing of `p`" in note for note in learned(text, A=[True, True], B=[True, False]).notes)

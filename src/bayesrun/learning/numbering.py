@@ -140,7 +140,7 @@ class Numbering:
                     numbers[node - discrete] = source.numbers(heading)
                 empty = states[node] < 0 if variable.states else np.isnan(numbers[node - discrete])
                 gaps[heading] = int(np.count_nonzero(empty))
-            self.model.notes += source.notes(gaps)
+            self.model.notes += [*source.notes(gaps), *self._parameters_left()]
         states[self.sizes == 1] = 0
         cases = Cases(self.sizes, states, numbers, np.ones(1) if source is None else source.weights).grouped()
         return cases, self._standardise(cases)
@@ -150,12 +150,23 @@ class Numbering:
         if observed.events or observed.soft or observed.interventions:
             hint = "move the other conditions to the queries, after `given`"
             raise ModelError("tables can be learned only from observations such as `X = x`", hint=hint)
-        for variable, held in Series.of(observed.findings).arrays.items():
+        findings = Series.of(observed.findings).arrays
+        for variable, held in findings.items():
             if variable in self.first:
                 cells[self.of(variable)] = held
+        others = [law for law in self.model.laws if law.variable not in self.first]
+        if any(law.observed or law.variable in findings for law in others):
+            for law in (law for law in others if np.isnan(cells[self.read_by(law)]).any()):
+                message = f"`{law.name}` bears on nodes that are not observed, and only nodes can be learned from"
+                raise ModelError(message, law.span, "declare it with `node` and an `edge`, and `observe` it")
         if np.isnan(cells).all():
             raise ModelError("nothing is observed, so there is nothing to learn from", hint="add `from` and a table")
         return cells
+
+    def _parameters_left(self) -> Iterator[str]:
+        parents = {parent for law in self.laws for parent in law.parents}
+        if names := [own.name for own in self.model.variables if own in parents and own.role != "node"]:
+            yield f"the cases teach only the tables that are learned, and say nothing of {_quoted(names)}"
 
     def _columns(self, source: Spreadsheet) -> dict[str, Element]:
         named = match_names(self.model.by_name, source.record.fields, source.name)

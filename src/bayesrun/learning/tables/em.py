@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from bayesrun.native.tasks import Watch, spread
 
 # The gain of one cycle, for each case, at which to stop: when comparing starts or graphs, and in the end.
 ROUGH, FINE = 1e-6, 1e-9
+_NEGLIGIBLE = 1e-6  # of the log likelihood
 _MOST_ROUGH_CYCLES, _MOST_CYCLES = 60, 1000
 _WORTH_THREADS = 30_000  # cells. With fewer, an E step is mostly Python's work.
 
@@ -99,12 +101,24 @@ class Em:
             line[..., -1] = np.maximum(line[..., -1], old[..., -1] / 4)
         return Parts(self.estimator.normalised(roots**2), lines)
 
-    def climb(self, point: Point, tolerance: float) -> tuple[Point, bool]:
-        """Where the cycles lead, and whether they converged."""
-        most = _MOST_CYCLES if tolerance < ROUGH else _MOST_ROUGH_CYCLES
-        for _, following in zip(range(most), self.cycles(point), strict=False):
-            if not following.objective - point.objective > tolerance * self._cases:
-                return (following if following.objective > point.objective else point), True
+    def _next_gain(self, point: Point) -> float:
+        """About what one more step would gain. It is found from the tables, so rounding does not hide a tiny one."""
+        old, new, sums = point.tables, self.estimator.tables(point.statistics), point.statistics
+        gain = 2 * self.estimator.by_row(np.add, sums.discrete) @ (np.sqrt(new.discrete) - np.sqrt(old.discrete)) ** 2
+        for before, after, moments in zip(old.gaussian, new.gaussian, sums.gaussian, strict=True):
+            gain += (moments[..., 0, :1] * ((after - before) / after[..., -1:]) ** 2).sum()
+        return float(gain)
+
+    def climb(self, point: Point, tolerance: float, seen: float | None = None) -> tuple[Point, bool]:
+        """Where the cycles lead, and whether they converged.
+
+        Where only the share `seen` of the cases bears on some table, a step goes about that share of the way there.
+        """
+        most, least = _MOST_CYCLES if tolerance < ROUGH else _MOST_ROUGH_CYCLES, tolerance * self._cases
+        for following in islice(self.cycles(point), most):
+            stalled = not following.objective - point.objective > least
+            if stalled and not (seen and self._next_gain(following) / seen > max(least * seen, _NEGLIGIBLE)):
+                return (following if following.objective > point.objective - least else point), True
             point = following
         return point, False
 

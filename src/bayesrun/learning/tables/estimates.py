@@ -55,13 +55,14 @@ class Estimator:
         places = zip(pairwise(self._bounds), self._shapes, strict=True)
         return [parts.discrete[start:end].reshape(shape) for (start, end), shape in places] + parts.gaussian
 
-    def _by_row(self, operation: np.ufunc, cells: Floats) -> Floats:
+    def by_row(self, operation: np.ufunc, cells: Floats) -> Floats:
+        """For each cell, the sum or the greatest of its row."""
         return operation.reduceat(cells, self._starts).repeat(self._widths)
 
     def normalised(self, weights: Floats) -> Floats:
         """A row with nothing in it is uniform."""
-        weights = weights + (self._by_row(np.add, weights) == 0)
-        return np.asarray(weights / self._by_row(np.add, weights))
+        weights = weights + (self.by_row(np.add, weights) == 0)
+        return np.asarray(weights / self.by_row(np.add, weights))
 
     def tables(self, sums: Parts, unbiased: bool = False) -> Parts:
         """Probabilities are posterior means."""
@@ -72,7 +73,7 @@ class Estimator:
         """From the posterior. Gamma draws of a small shape underflow, so the Dirichlet ones are made in logs."""
         shapes = sums.discrete + self.imagined
         logs = np.log(rng.standard_gamma(shapes + 1)) - rng.standard_exponential(len(shapes)) / shapes
-        weights = np.exp(np.maximum(logs - self._by_row(np.maximum, logs), -100))
+        weights = np.exp(np.maximum(logs - self.by_row(np.maximum, logs), -100))
         return Parts(self.normalised(weights), [_draw_regression(own, rng) for own in sums.gaussian])
 
 

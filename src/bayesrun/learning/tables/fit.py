@@ -55,9 +55,16 @@ class Fit:
         first = em.random(rng) if blind else em.smoothed(start)
         others = (em.random(rng) for _ in range(restarts))
         point = em.best(chain([first], others)) if restarts else em.start(first)
-        point, converged = em.climb(point, FINE)
+        point, converged = em.climb(point, FINE, min(filter(None, self._shares_seen()), default=None))
         self.statistics = self._estimator.split(point.statistics)
         self.convergence = Convergence(converged, em.steps, restarts + 1, point.log_likelihood)
+
+    def _shares_seen(self) -> Iterator[float]:
+        """Of the cases, in which the whole of each family is observed."""
+        cases = self.setting.cases
+        for family, own in zip(self.families, self.statistics, strict=True):
+            seen = (own[..., 0, 0] if cases.is_gaussian(family) else own).sum()
+            yield float(seen / cases.weights.sum() / len(family.children))
 
     def draws(self, rng: np.random.Generator) -> Iterator[list[Floats]]:
         """Independent where the cases are complete. Otherwise a chain of data augmentation (Tanner and Wong, 1987)."""
