@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesrun.errors import did_you_mean, raise_all
 from bayesrun.posteriors.base import Form, Marginal
-from bayesrun.queries.packed import Assignment, Draws, Packed
+from bayesrun.queries.packed import Packed
 from bayesrun.queries.reply import Failure, Reply
 
 
@@ -41,11 +41,12 @@ class Answer(Reply):
         Numbers and tables keep their shape. Answers about several elements have a row for each, in the order of
         `value`: the probability of each state, or the mean, sd, median and the ends of the 95% interval. `map` and
         `mpe` give the position of each element's state among its states, counted from 0. `sample` has a row for
-        each draw, of numbers and of the positions of declared states.
+        each draw, of numbers and of the positions of declared states. On a network, `sensitivity` has the value and the
+        derivative of each entry.
         """
         try:
-            are_states = isinstance(self.result.content, Assignment | Draws)
-            if not are_states and self.result.kind not in ("numbers", "table", "summary", "several"):
+            is_array = isinstance(self.result.content, Packed) and self.result.kind != "rows"
+            if not is_array and self.result.kind not in ("numbers", "table", "summary", "several"):
                 raise ValueError
             array = self.result.numbers.view()
         except ValueError:

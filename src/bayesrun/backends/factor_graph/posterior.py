@@ -321,13 +321,12 @@ class Scorer(NamedTuple):
     log_z: float | None
 
     def tables(self, rows: np.ndarray) -> Floats:
-        cells, evidence, logs = self.cells, self.evidence, self.log_z is not None
-        free = [at for at, number in enumerate(self.columns) if number not in evidence]
+        cells, logs = self.cells, self.log_z is not None
         log_z, tables = self.exact.score(
             self.targets,
-            [self.columns[at] for at in free],
-            rows if len(free) == len(self.columns) else rows[:, free],
-            evidence,
+            self.columns,
+            rows,
+            self.evidence,
             separately=cells is None,
             logs=logs,
             extra=self.extra,
@@ -338,9 +337,6 @@ class Scorer(NamedTuple):
                 tables.reshape(len(rows), cells.size), cells, self.sizes, np.logaddexp if logs else np.add
             )
         tables[log_z == -math.inf] = math.nan
-        for at, number in enumerate(self.columns):
-            if number in evidence:
-                tables[(rows[:, at] >= 0) & (rows[:, at] != evidence[number])] = math.nan
         return tables - self.log_z if self.log_z else tables
 
 

@@ -22,15 +22,11 @@ MOST_AXES = 63
 
 
 def parse_numbers(words: Sequence[str], span: Span) -> list[float]:
+    rest = iter(words)
     try:
-        return list(map(float, words))
+        return list(map(float, rest))
     except ValueError:
-        pass
-    for word in words:
-        try:
-            float(word)
-        except ValueError:
-            break
+        word = words[~len(list(rest))]
     raise DataError(f"expected a number, but found `{word[:40]}`", find(word, span))
 
 
