@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesrun.errors import did_you_mean, raise_all
 from bayesrun.posteriors.base import Form, Marginal
-from bayesrun.queries.packed import Packed
+from bayesrun.queries.packed import Assignment, Draws, Packed
 from bayesrun.queries.reply import Failure, Reply
 
 
@@ -45,7 +45,7 @@ class Answer(Reply):
         derivative of each entry.
         """
         try:
-            is_array = isinstance(self.result.content, Packed) and self.result.kind != "rows"
+            is_array = isinstance(self.result.content, Packed if self.result.kind == "records" else Assignment | Draws)
             if not is_array and self.result.kind not in ("numbers", "table", "summary", "several"):
                 raise ValueError
             array = self.result.numbers.view()
