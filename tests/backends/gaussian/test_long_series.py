@@ -222,6 +222,35 @@ def test_the_higher_of_two_maxima_is_found(height):
     assert loss(np.log(found + 1e-300)) == pytest.approx(min(own.fun for own in maxima), abs=1e-3)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_no_ratio_of_two_variances_is_better(seed):
+    """A smooth trend may follow a wave or pass through it, and those maxima lie far apart."""
+    rng, t = np.random.default_rng(seed), np.arange(250)
+    y = (
+        rng.normal(size=250)
+        + rng.uniform(0.5, 3) * np.sin(t * rng.uniform(0.2, 1))
+        + 0.01 * rng.normal(size=250).cumsum()
+    )
+    text = """
+    data y
+    prior q, r ~ Exponential(rate = 1)
+    node x[t in 1..2] ~ Flat()
+    node x[t in 3..250] ~ Normal(2 * x[t - 1] - x[t - 2], var = q)
+    likelihood y ~ Normal(x, var = r)
+    """
+    # The second differences have covariance q + r D D'.
+    differences = np.diff(np.eye(250), 2, axis=0)
+    scales, axes = np.linalg.eigh(differences @ differences.T)
+    squares = (differences @ y @ axes) ** 2
+
+    def log(variances):
+        return -(np.log(variances) + squares / variances).sum(axis=-1) / 2
+
+    shapes = np.geomspace(1e-12, 1e6, 400)[:, None] + scales
+    found = bayesrun.loads(text, {"y": y}).query("mle()").value
+    assert log(found["q"] + found["r"] * scales) > log(shapes * (squares / shapes).mean(1, keepdims=True)).max() - 1e-6
+
+
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e4])
 def test_a_variance_that_is_best_at_zero_whatever_the_units(scale):
     y = scale * (-1.0) ** np.arange(400) * np.random.default_rng(6).uniform(0.5, 1.5, 400)

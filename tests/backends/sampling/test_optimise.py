@@ -5,6 +5,7 @@ import pytest
 from problems import Lowered
 from scipy import integrate, optimize, stats
 
+import bayesrun
 from bayesrun.backends.sampling.optimise import Optimiser
 from bayesrun.errors import InferenceError
 from bayesrun.posteriors.base import Settings
@@ -152,3 +153,14 @@ def test_no_maximum_is_an_error_at_the_prior(text):
     with pytest.raises(InferenceError, match=r"no maximum|no single highest point") as caught:
         best(text)
     assert caught.value.line in (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("prior m ~ Normal(0, sd = 10); node x ~ Normal(m, sd = 1); observe 1 < x < 2", 1.5),
+        ("prior r ~ Gamma(1, rate = 1); node x, w ~ Exponential(rate = r); observe x = 1, w > 2", 1 / 3),
+    ],
+)
+def test_a_node_that_is_known_to_lie_in_an_interval(text, expected):
+    assert list(bayesrun.loads(text).query("mle()").value.values()) == pytest.approx([expected])

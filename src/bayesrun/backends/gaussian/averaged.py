@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 import numpy as np
 
@@ -16,14 +16,16 @@ from bayesrun.backends.gaussian.cases import Cases
 from bayesrun.backends.gaussian.collapse import Smoothed
 from bayesrun.backends.gaussian.mixture import covariance_of, log_below, marginals_of, mixed, sides_of
 from bayesrun.backends.gaussian.sums import Linear
+from bayesrun.backends.integration.lattices import Rule
 from bayesrun.backends.integration.posterior import Integration
 from bayesrun.errors import Declined
 from bayesrun.model.laws import Law
 from bayesrun.posteriors.base import Estimate, Marginal, Settings
 
 Moments = tuple[Floats, Floats, Floats]  # the weight of each point, and the means and variances there
-_LEVELS, _MOST_NUMBERS = 3, 1e8
-_AGREEMENT = 1e-5  # with a rule of twice the step, whose error is at least ten times as large
+_LEVELS, _MOST_NUMBERS = 3, 2e8
+# How nearly a rule must match a finer one on the parameters, and a far rougher one on the states.
+_ACCURACY, _AGREEMENT = 5e-7, 3e-4
 _LEAST_CHANCE = 1e-6  # a smaller one could come from beyond the rule's last points
 
 
@@ -35,39 +37,42 @@ class Averaged(Integration):
         assert isinstance(smoothed.distribution, Smoothed)
         self._likelihood = smoothed.distribution.likelihood
         self._linear = Linear(self._likelihood.system)
-        self._levels: list[tuple[Cases, Floats]] = []
+        self._rule, self._solved = cache(self._rule_at), cache(self._solved_at)
 
-    def _rules(self, x: Array) -> Iterator[tuple[Cases, Floats]]:
-        """Ever finer points with their solutions, and their rougher weights."""
-        likelihood, system = self._likelihood, self._likelihood.system
-        for level in range(_LEVELS):
-            if level == len(self._levels):
-                values, weights, rougher = self.lattices.rule(level)
-                size = len(weights) * (system.state + system.likely_records + 6 * system.held)
-                if size > min(_MOST_NUMBERS, system.budget.memory / 8) or likelihood.argument.expr.sources - {*values}:
-                    return
-                solutions = [
-                    likelihood.solution(own[None], len(weights)) for own in evaluate(likelihood.argument, values)
-                ]
-                self._levels.append((Cases(weights, solutions, dict(values)), rougher))
-            if x.expr.sources - self._linear.normals <= self._levels[level][0].values.keys():
-                yield self._levels[level]
+    def _rule_at(self, level: int) -> tuple[Rule, Floats]:
+        """A rule, and the filter's free numbers at its points."""
+        rule, argument = self.lattices.rule(level), self._likelihood.argument
+        if not argument.expr.sources <= rule.values.keys():
+            raise Declined("quadrature gives no points for some parameters")
+        return rule, evaluate(argument, rule.values)
+
+    def _solved_at(self, level: int) -> Cases | None:
+        """None if the rule misses the moments of the free numbers, which takes no pass of the filter to see."""
+        (rule, numbers), (finer, others), system = self._rule(level), self._rule(level + 1), self._likelihood.system
+        size = len(numbers) * (system.state + system.likely_records + 6 * system.held)
+        if size > min(_MOST_NUMBERS, system.budget.memory / 8):
+            raise Declined("there are too many hidden states to average by quadrature")
+        if not _agree(mixed(rule.weights, numbers, 0 * numbers), mixed(finer.weights, others, 0 * others), _ACCURACY):
+            return None
+        solutions = [self._likelihood.solution(own[None], len(numbers)) for own in numbers]
+        return Cases(rule.weights, solutions, dict(rule.values))
 
     def _settled(self, x: Array, chances: Callable[..., Floats] | None = None) -> tuple[Cases, Moments]:
         """By the first rule that agrees with its rougher one on the moments, and on any `chances` that they give."""
-        for cases, rougher in self._rules(x):
+        for level in range(_LEVELS):
+            if (cases := self._solved(level)) is None:
+                continue
+            if not x.expr.sources - self._linear.normals <= cases.values.keys():
+                break
             if (variances := self._linear.variances(x, cases)) is None:
                 break
             moments = self._linear.means(x, cases), variances
-            (mean, variance), (other, others) = (mixed(own, *moments) for own in (cases.weights, rougher))
-            pairs = [(mean - other, np.sqrt(variance) + 1e-9 * np.abs(mean)), (variance - others, variance)]
-            if chances:
-                found = chances(cases.weights, *moments)
-                if found.min() < _LEAST_CHANCE:
-                    break
-                pairs.append((found - chances(rougher, *moments), found))
-            if all((np.abs(change) <= _AGREEMENT * size).all() for change, size in pairs):
-                return cases, (cases.weights, *moments)
+            fine, rough = (cases.weights, *moments), (self._rule(level)[0].rougher, *moments)
+            found, other = (chances(*own) if chances else np.ones(1) for own in (fine, rough))
+            if found.min() < _LEAST_CHANCE:
+                break
+            if _agree(mixed(*fine), mixed(*rough), _AGREEMENT) and np.allclose(found, other, _AGREEMENT, 0):
+                return cases, fine
         raise Declined("quadrature cannot average the hidden states accurately")
 
     def marginal(self, x: Expr) -> Marginal:
@@ -109,6 +114,13 @@ class Averaged(Integration):
             if gap is None
             else Estimate(self._sides(Array(indices[0]), gap), "quadrature")
         )
+
+
+def _agree(first: tuple[Floats, Floats], second: tuple[Floats, Floats], share: float) -> bool:
+    """Whether means and variances do, to some share of the sds and variances."""
+    (mean, variance), (other, others) = first, second
+    scale = np.sqrt(variance) + 1e-6 * np.abs(mean)
+    return bool((np.abs(mean - other) <= share * scale).all() and (np.abs(variance - others) <= share * scale**2).all())
 
 
 def _in_the_tail(weights: Floats, means: Floats, variances: Floats) -> Floats:

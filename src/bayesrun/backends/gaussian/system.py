@@ -31,7 +31,7 @@ _STEPS_TO_SETTLE = 200  # a guess, for judging the cost
 
 
 class System:
-    """`held` counts the values that all the stages keep, and `noises` the independent noises of their posterior.
+    """`seen` counts the observed values, `held` those that the stages keep, and `noises` those of their posterior.
 
     `state` and `records` are the most room that a solution takes, and `room` the most that any vector of a stage does.
     `width` is enough for its free numbers, and for a number about each of its `parts`.
@@ -50,12 +50,12 @@ class System:
         self._counts = counts = np.bincount(timeline.patterns)
         self._shapes = carried, slots - carried, observed + kept
         self.stages, self.parts, self.widest = len(timeline.patterns), int(timeline.parts[-1]) + 1, int(kept.max())
-        self.held, self.noises = int(counts @ kept), int(counts @ (slots - observed - kept))
+        self.seen, self.held, self.noises = (int(counts @ own) for own in (observed, kept, slots - observed - kept))
         self.room, self.records = padded(int(slots.max()) + 1) + 2 * WIDTH, self.room_for_records(for_gradient=False)
         self.width = max(self.tables.free, self.parts)
         self.flats = [each.law for each in equations if not each.law.distribution.proper]
         self._estimate_costs(timeline)
-        self.plan = self._plan(timeline, int(counts @ observed))
+        self.plan = self._plan(timeline)
         outs = kept[timeline.patterns]
         self._places = (np.cumsum(outs) - outs).astype(np.int32)[timeline.seen] + timeline.places
 
@@ -68,11 +68,11 @@ class System:
         batch = _BATCH + max(equation.size for equation in self.equations) - 1
         return Timeline(terms, laws, self._numbering, clock, batch, MOST_CARRIED, apart)
 
-    def _plan(self, timeline: Timeline, seen: int) -> Ints32:
+    def _plan(self, timeline: Timeline) -> Ints32:
         """See `Plan` and `State`."""
         tables, shelves = self.tables, self._shelves()
         scratch = max(self.room * (1 + 3 * self.room), 2 * int(timeline.terms[READS::TERM].max()))
-        state = [2 + self.parts, tables.size, self.held + WIDTH, seen, self.stages, 2 * len(self._counts)]
+        state = [2 + self.parts, tables.size, self.held + WIDTH, self.seen, self.stages, 2 * len(self._counts)]
         state += shelves[-1], scratch
         starts = list(accumulate(map(padded, state), initial=0))
         self.state = starts[-1]
@@ -81,7 +81,7 @@ class System:
         self.budget.require(self.state + tables.size, "the Kalman filter")
         pool = timeline.pool[: timeline.starts[-1] + timeline.pool[timeline.starts[-1]]]
         sections: list[Any] = [timeline.terms, tables.listed, tables.entries, timeline.order, pool, timeline.starts]
-        sizes = [self.parts, tables.free, seen, self.held, len(self.flats), self.room, 0, *starts]
+        sizes = [self.parts, tables.free, self.seen, self.held, len(self.flats), self.room, 0, *starts]
         sections += timeline.patterns, timeline.parts, shelves, sizes
         header = np.cumsum([len(Plan._fields) + 1, *map(len, sections)])
         return np.concatenate([header, *sections], dtype=np.int32, casting="unsafe")

@@ -15,8 +15,9 @@ from bayesrun.algebra.operations import Floats
 from bayesrun.backends.sampling.ancestry import split
 from bayesrun.backends.sampling.preparation import fits_window, generator, space_for, widening
 from bayesrun.backends.sampling.search.ascent import climb
+from bayesrun.backends.sampling.search.scales import survey_scales
 from bayesrun.backends.sampling.search.summit import summit
-from bayesrun.backends.sampling.search.survey import survey, survey_scales
+from bayesrun.backends.sampling.search.survey import survey
 from bayesrun.backends.sampling.space.space import Space
 from bayesrun.backends.sampling.summation.grids import hidden_laws, on_grids
 from bayesrun.backends.sampling.summation.recovery import recover
@@ -85,40 +86,43 @@ class Optimiser:
         raise InferenceError(message, hidden[0].span, "declare it with `prior` to maximise over it too")
 
     def _over(self, space: Space, factors: bool) -> Optimum:
-        (space, best), notes = self._search(space), tuple[str, ...]()
+        budget, places, surveyed, notes = (
+            self._settings.budget,
+            np.empty((0, space.dimension)),
+            False,
+            tuple[str, ...](),
+        )
+        if self._filter and self._has_only_scales(space, self._filter):
+            places, surveyed = survey_scales(space, self._filter.system.seen, budget, _ROUGHLY)
+        space, best = (space, places[0]) if surveyed else self._search(space, places)
         if space.dimension:
             what = "posterior density" if self._goal == "mode" else "likelihood"
-            best, notes = summit(space, best, what, self._settings.budget, factors)
+            best, notes = summit(space, best, what, budget, factors, surveyed and space.dimension == 2)
         values = space.all_values(best[None])
         steps = [step for step in space.steps if step.bucket.unknown.variable.role == "prior"]
         values |= recover(steps, values, 1, None)
         priors = (variable for variable in space.problem.variables if variable.role == "prior")
         return {variable: np.array(space.blanked(variable, values[variable])[0]) for variable in priors}, notes
 
-    def _search(self, first: Space) -> tuple[Space, Floats]:
-        """A position near the highest point. Scattered starts are spared only where a few chosen ones agree."""
-        budget, ends = self._settings.budget, np.empty((0, first.dimension))
-        if self._has_only_scales(first):
-            ends, agreed = survey_scales(first, budget, _ROUGHLY)
-            if agreed:
-                return first, ends[0]
-        rng = generator(self._settings.seed, "maximise")
+    def _search(self, first: Space, places: Floats) -> tuple[Space, Floats]:
+        """A position near the highest point, by climbs from scattered starts and from some chosen `places`."""
+        budget, rng = self._settings.budget, generator(self._settings.seed, "maximise")
         for space, guesses in widening(first, rng, self._goal):
             best = guesses[0]
             if space.dimension:
-                starts = np.vstack([guesses, ends[:1]])
+                starts = np.vstack([guesses, places])
                 best = _over_states(space, survey(space, starts, rng, budget, _ROUGHLY)[1][0], budget)
             if fits_window(space, best[None], rng):
                 break
         return space, best
 
-    def _has_only_scales(self, space: Space) -> bool:
+    def _has_only_scales(self, space: Space, likelihood: Likelihood) -> bool:
         """Whether the data are a series long enough to make climbs costly, and the parameters just scale its noise."""
-        if not self._filter or space.cost < _CHEAP or not 0 < space.dimension <= _FEW_SCALES or space.steps:
+        if space.cost < _CHEAP or not 0 < space.dimension <= _FEW_SCALES or space.steps:
             return False
         problem = space.problem  # Priors, conditions and other evidence could each bring maxima of their own.
         alone = len(problem.potentials) == 1 and not problem._replace(potentials=()).has_evidence
-        return self._goal == "mle" and alone and self._filter.has_only_scales
+        return self._goal == "mle" and alone and likelihood.has_only_scales
 
 
 def _over_states(space: Space, best: Floats, budget: Budget) -> Floats:

@@ -38,8 +38,11 @@ class Peak(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def curvature(density: Function, position: Floats) -> Floats:
-    """Minus the Hessian, by differences of the gradient over steps that suit each coordinate's own scale."""
+def curvature(density: Function, position: Floats, slope: Floats | None = None) -> Floats:
+    """Minus the Hessian, by differences of the gradient over steps that suit each coordinate's own scale.
+
+    Given the `slope` at the position they are on one side, for half the work and half the digits.
+    """
     rows = []
     for at, here in enumerate(position.tolist()):
         step, point = 1e-5 * (1 + abs(here)), position.copy()
@@ -47,7 +50,7 @@ def curvature(density: Function, position: Floats) -> Floats:
             point[at] = here - step
             behind = density(point)[1]
             point[at] = here + step
-            slopes = (behind - density(point)[1]) / (2 * step)
+            slopes = (behind - density(point)[1]) / (2 * step) if slope is None else (behind - slope) / step
             reach = step * math.sqrt(abs(slopes[at]))  # in standard deviations
             if 1e-8 < reach < 1e-2 or step < 1e-11 * abs(here):
                 break
@@ -56,17 +59,17 @@ def curvature(density: Function, position: Floats) -> Floats:
     return np.asarray((np.array(rows) + np.array(rows).T) / 2)
 
 
-def peak_at(density: Function, position: Floats) -> Peak | None:
-    """None unless the density falls away in every direction."""
+def peak_at(density: Function, position: Floats, rough: bool = False) -> Peak | None:
+    """None unless the density falls away in every direction, and for a `rough` measure does so plainly."""
     height, slope = density(position)
     with np.errstate(all="ignore"):
-        matrix = curvature(density, position)
+        matrix = curvature(density, position, slope if rough else None)
         units = np.diag(matrix) ** -0.5
         matrix = matrix * units * units[:, None]
     if not np.isfinite(matrix).all():
         return None
     values, vectors = np.linalg.eigh(matrix)
-    if values[0] < 1e-11:
+    if values[0] < (1e-2 if rough else 1e-11):
         return None
     root = units[:, None] * vectors / np.sqrt(values)
     return Peak(position, height, root, (vectors * np.sqrt(values)).T / units, root @ (slope @ root))

@@ -50,6 +50,28 @@ class Start(NamedTuple):
 def find_start(space: Space, guesses: Floats, rng: np.random.Generator, budget: Budget) -> Start:
     if not space.dimension:
         return Start(space, guesses, np.empty(0))
+    space, early, heights = _first_steps(space, guesses, rng, budget)
+    if space.dimension > MOST_DIMENSIONS:
+        # Draws lie half the dimension below their peak. A climb that is far lower still has lost its way.
+        return _without_peak(space, early[heights >= heights[0] - space.dimension / 2], rng)
+    peaks, unexplained = _peaks_among(space, *survey(space, early, rng, budget))
+    if unexplained:
+        early, _ = climbs(space, np.array(unexplained[:CHAINS]), budget, _FIRST_STEPS)
+    if not peaks:
+        return _without_peak(space, early, rng)
+    heavy = [peak for peak in peaks if peak.log_mass >= peaks[0].log_mass + NEGLIGIBLE]
+    positions = np.array([_near(space, heavy[chain % len(heavy)], rng) for chain in range(CHAINS)])
+    if unexplained:  # something higher than every peak, such as a kink, gets a chain of its own
+        positions[-1] = early[0]
+    # Chains pass freely between the peaks that spikes make.
+    dropped = () if len(space.spikes) else tuple(peaks[len(heavy) :])
+    return Start(space, positions, peaks[0].scales, tuple(heavy), (DROPPED,) if dropped else (), dropped)
+
+
+def _first_steps(
+    space: Space, guesses: Floats, rng: np.random.Generator, budget: Budget
+) -> tuple[Space, Floats, Floats]:
+    """A space that is fitted to where short climbs lead; where they lead in that, highest first; and their heights."""
     # With many groups, a climb shrinks their scale to 0 before it can fit them, and then the data show no hold on them.
     many = any(block.free.size > MOST_DIMENSIONS for block in _loose(space))
     if many and usable(space, origin := np.zeros(space.dimension)):
@@ -62,35 +84,20 @@ def find_start(space: Space, guesses: Floats, rng: np.random.Generator, budget: 
         space, early = _centred_by_data(space, early, early[np.nanargmax(heights)], rng)
         early, heights = climbs(space, early, budget, _FIRST_STEPS)
     order = [number for number in np.argsort(-heights) if usable(space, early[number])]
-    early = early[order]
-    if space.dimension > MOST_DIMENSIONS:
-        # Draws lie half the dimension below their peak. A climb that is far lower still has lost its way.
-        return _without_peak(space, early[heights[order] >= heights[order[0]] - space.dimension / 2], rng)
+    return space, early[order], heights[order]
 
-    begun, ends = survey(space, early, rng, budget)
-    peaks: list[Peak] = []
-    unexplained: list[Floats] = []
-    examined = 0
-    for start, end in zip(begun, ends, strict=True):
+
+def _peaks_among(space: Space, starts: Floats, ends: Floats) -> tuple[list[Peak], list[Floats]]:
+    """The peaks that climbs reached, heaviest first, and the starts of any that went higher without reaching one."""
+    peaks, unexplained, examined = list[Peak](), list[Floats](), 0
+    for start, end in zip(starts, ends, strict=True):
         if examined < 5 + 200 // space.dimension and not any(peak.distance(end) < 1 for peak in peaks):
-            peak = peak_at(space.density, end)
-            examined += 1
+            peak, examined = peak_at(space.density, end), examined + 1
             if peak is not None and peak.distance(peak.position + peak.step) < 0.3:
                 peaks.append(peak)
             elif not peaks:
                 unexplained.append(start)
-    if unexplained:
-        early, _ = climbs(space, np.array(unexplained[:CHAINS]), budget, _FIRST_STEPS)
-    if not peaks:
-        return _without_peak(space, early, rng)
-    peaks.sort(key=lambda peak: -peak.log_mass)
-    heavy = [peak for peak in peaks if peak.log_mass >= peaks[0].log_mass + NEGLIGIBLE]
-    positions = np.array([_near(space, heavy[chain % len(heavy)], rng) for chain in range(CHAINS)])
-    if unexplained:  # something higher than every peak, such as a kink, gets a chain of its own
-        positions[-1] = early[0]
-    # Chains pass freely between the peaks that spikes make.
-    dropped = () if len(space.spikes) else tuple(peaks[len(heavy) :])
-    return Start(space, positions, peaks[0].scales, tuple(heavy), (DROPPED,) if dropped else (), dropped)
+    return sorted(peaks, key=lambda peak: -peak.log_mass), unexplained
 
 
 def _near(space: Space, peak: Peak, rng: np.random.Generator) -> Floats:

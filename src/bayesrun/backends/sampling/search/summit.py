@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from bayesrun.algebra.emission.density import Density
+from bayesrun.algebra.graph import Positions
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.sampling.nuts.trajectory import OUTSIDE
 from bayesrun.backends.sampling.search.ascent import climb
@@ -20,55 +21,54 @@ _LEVEL = 1e-7  # a change in the log density that counts as none
 _BRIEF = 1e5
 _NEAR_BOUND = 36.0  # a free coordinate this large gives a value within rounding of a bound
 _AT_BOUND = 800.0  # a free coordinate this large gives a bound exactly
+_AS_FACTORS = "as rotations of a factor model's do"
 
 
 def summit(
-    space: Space, position: Floats, what: str, budget: Budget, factors: bool = False
+    space: Space, position: Floats, what: str, budget: Budget, factors: bool = False, surveyed: bool = False
 ) -> tuple[Floats, tuple[str, ...]]:
-    """With hidden `factors`, which can be rotated, any one of a ridge of equally good loadings will do."""
-    notes: tuple[str, ...] = ()
+    """With hidden `factors`, which can be rotated, any one of a ridge of equally good loadings will do.
+
+    If it is `surveyed`, the density is known not to rise again far from a sharp peak.
+    """
     budget.require(6 * space.dimension**2, f"the curvature of the {what}")
     corner = _corner(space, position, budget) if space.rounding in space.log_density.sources else None
     peak = _sharp_peak(space.density, position) if corner is None else None
-    if peak and not _at_bounds(space, peak.position, peak.height, peak.scales, what).any():
-        return peak.position, notes
+    if peak and (surveyed or not _at_bounds(space, peak.position, peak.height, peak.scales, what).any()):
+        return peak.position, ()
     position, scales = _scaled_climb(space, space.density, position if corner is None else corner, budget)
     pinned = _at_bounds(space, position, space.density(position)[0], scales, what)
     position[pinned] = np.sign(position[pinned]) * np.maximum(np.abs(position[pinned]), _NEAR_BOUND)
-
-    def inner(point: Floats) -> tuple[float, Floats]:
-        whole = position.copy()
-        whole[~pinned] = point
-        height, slope = space.density(whole)
-        return height, slope[~pinned]
-
-    if not pinned.all():
-        point, culprit = _polished(inner, position[~pinned], budget)
-        if culprit is None:
-            position[~pinned] = point
-        elif corner is not None:
-            position[~pinned] = corner[~pinned]
-        elif (
-            factors
-            and (block := space.block_at(int(np.flatnonzero(~pinned)[culprit]))).free.size > 1
-            and (ridge := _on_ridge(inner, position[~pinned], budget)) is not None
-        ):
-            position[~pinned] = ridge
-            notes = (f"other values of `{block.law.name}` fit equally well, as rotations of a factor model's do",)
+    free, notes = np.flatnonzero(~pinned), list[str]()
+    inner = partial(_holding_the_rest, space.density, position.copy(), free)
+    point, culprit = _polished(inner, position[free], budget) if len(free) else (position[free], None)
+    if culprit is not None:
+        block = space.block_at(blamed := int(free[culprit]))
+        if corner is not None:
+            point = corner[free]
+        elif factors and block.free.size > 1 and (ridge := _on_ridge(inner, position[free], budget)) is not None:
+            point, notes = ridge, [f"other values of `{block.law.name}` fit equally well, {_AS_FACTORS}"]
         elif space.problem.conditions and _against_wall(space, position):
             message = f"the highest point of the {what} is on the edge of a condition, where it cannot be located"
             raise InferenceError(message, hint="write the condition as `lower =` or `upper =` on one prior")
         else:
-            raise _no_maximum(space, int(np.flatnonzero(~pinned)[culprit]), f"the {what} has no single highest point")
+            raise _no_maximum(space, blamed, f"the {what} has no single highest point")
+    position[free] = point
     exact = np.where(pinned, np.sign(position) * _AT_BOUND, position)
     names = dict.fromkeys(space.block_at(at).law.name for at in np.flatnonzero(pinned).tolist())
-    notes += tuple(f"the best value of `{name}` is at the edge of its range" for name in names)
-    return exact if np.isfinite(_values(space, exact[None])).all() else position, notes
+    notes += (f"the best value of `{name}` is at the edge of its range" for name in names)
+    return exact if np.isfinite(_values(space, exact[None])).all() else position, tuple(notes)
+
+
+def _holding_the_rest(density: Function, position: Floats, free: Positions, point: Floats) -> tuple[float, Floats]:
+    position[free] = point
+    height, slope = density(position)
+    return height, slope[free]
 
 
 def _sharp_peak(density: Density, position: Floats) -> Peak | None:
     """The usual case: so near a plain maximum that Newton's method gets there at once, on one measure of curvature."""
-    if (peak := peak_at(density, position)) is None:
+    if (peak := peak_at(density, position, rough=True) or peak_at(density, position)) is None:
         return None
     step = peak.step
     for _ in range(4):
