@@ -88,7 +88,9 @@ class Finite(Exact):
 
     def sd(self) -> Estimate:
         variance = self._central(2)
-        sd, wider = math.sqrt(variance), math.sqrt(variance + self._doubt * self._farthest_unseen() ** 2)
+        # A nearly fair coin's squares hardly vary, but its variance moves with its mean.
+        hidden = self._doubt * self._farthest_unseen() ** 2 + 4 * variance / (self._draws or math.inf)
+        sd, wider = math.sqrt(variance), math.sqrt(variance + hidden)
         return self._sampled(sd, variance and max(self._central(4) - variance**2, 0) / variance / 4, wider - sd)
 
     def pdf(self, at: Any) -> Estimate:
