@@ -5,6 +5,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import bayesrun
+from bayesrun.cli import main
 from bayesrun.queries.functions.reweighting import Rows
 
 RNG = np.random.default_rng(0)
@@ -140,3 +141,18 @@ def test_a_point_whose_weights_only_just_pass_is_fitted_again(seed):
     text = "data y = [3]; prior m ~ Normal(1, sd = 2); prior s ~ HalfNormal(sd = 1); likelihood y ~ Normal(m, sd = s)"
     answer = bayesrun.loads(text).query("loo()", method="nuts", seed=seed)
     assert answer.value["elpd"] == pytest.approx(np.log(expected), abs=4 * answer.mcse["elpd"])
+
+
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [
+        ("likelihood y ~ Censored(Normal(m, sd = 1), right = y > 1)", "do not model the same data"),
+        ("likelihood y ~ MultivariateNormal([m, m], cov = identity(2))", "rows of different sizes"),
+        ("likelihood y ~ Normal(m, sd = 1); potential -m^2", "includes a `potential`"),
+    ],
+)
+def test_a_comparison_of_unlike_things_says_so(other, words, tmp_path, capsys):
+    for name, likelihood in ("a", "likelihood y ~ Normal(m, sd = 1)"), ("b", other):
+        (tmp_path / f"{name}.bayes").write_text(f"data y = [1, 2]; prior m ~ Normal(0, sd = 1); {likelihood}")
+    main([str(tmp_path / "a.bayes"), str(tmp_path / "b.bayes"), "--compare", "--json"])
+    assert words in capsys.readouterr().out

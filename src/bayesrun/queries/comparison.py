@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from bayesrun.algebra.arrays import known
 from bayesrun.algebra.evaluate import Values, evaluate
 from bayesrun.algebra.graph import Array
+from bayesrun.distributions.wrappers import Censored
 from bayesrun.errors import BayesError, DataError, ModelError, Source, Span, WithheldError
 from bayesrun.model.conditions import finding_text
 from bayesrun.model.model import Model
@@ -68,7 +70,7 @@ def compare(planners: Mapping[str, Planner], settings: Settings) -> Reply:
 
 
 def _require_same_data(planners: Mapping[str, Planner], data: Mapping[str, tuple[np.ndarray, set[str]]]) -> list[str]:
-    """Returns a note if even so they may not compare."""
+    """Returns notes on why even so they may not compare."""
     (first, (numbers, findings)), *others = data.items()
     for name, (own, own_findings) in others:
         alike = len(own) == len(numbers) and np.allclose(np.sort(own), np.sort(numbers), 1e-12, 0)
@@ -81,8 +83,16 @@ def _require_same_data(planners: Mapping[str, Planner], data: Mapping[str, tuple
         sum(law.plate.size for law in own.model.laws if law.observed and law.distribution.discrete)
         for own in planners.values()
     }
-    note = "some models give probabilities and others densities, which compare only if the data are in steps of 1"
-    return [note] if len(masses) > 1 else []
+    notes = []
+    if len(masses) > 1:
+        notes += ["some models give probabilities and others densities, which compare only for data in steps of 1"]
+    if len({sum(law.plate.size for law in own.model.laws if law.observed) for own in planners.values()}) > 1:
+        notes += ["the models leave the data out in rows of different sizes, so their LOO scores do not compare"]
+    return notes + [
+        f"{name}: its evidence includes a `potential`, which is not rescaled to total 1"
+        for name, own in planners.items()
+        if own.model.potentials
+    ]
 
 
 def _ranking(scores: Mapping[str, float]) -> list[str]:
@@ -90,11 +100,14 @@ def _ranking(scores: Mapping[str, float]) -> list[str]:
 
 
 def _data(model: Model) -> tuple[np.ndarray, set[str]]:
-    """Every number that a likelihood is on, and what is observed."""
-    parts = [np.empty(0)]
+    """Every number that a likelihood is on, and in words what is observed or censored."""
+    parts, texts = [np.empty(0)], {event.text for event in model.observed.events}
     for law in (law for law in model.laws if law.observed):
         gaps: Values = {variable: np.full((1, variable.size), math.nan) for variable in law.variables}
         values = evaluate(Array(law.value.expr, (law.plate, *law.value.dims)), gaps).ravel()
         parts.append(np.array([law.summary.rows, law.summary.mean]) if law.summary else values[~np.isnan(values)])
-    texts = {finding_text(*own) for own in model.observed.findings.items()}
-    return np.concatenate(parts), texts | {event.text for event in model.observed.events}
+        if isinstance(d := law.distribution, Censored):
+            for side, flag in ("at least", d.right), ("at most", d.left):
+                if (flags := known(Array(flag, (law.plate,)))) is not None:
+                    texts.update(f"{side} {value:.12g}" for value in values[flags == 1])
+    return np.concatenate(parts), texts | {finding_text(*own) for own in model.observed.findings.items()}
