@@ -88,6 +88,13 @@ def test_ctrl_c_ends_long_work(tmp_path, stage):
     assert [path.read_text() for path in tmp_path.glob("*out.csv")] == ["before"]
 
 
+@pytest.mark.parametrize("module", ["bayesrun.errors", "argparse", "numpy"])
+def test_ctrl_c_during_the_imports(module):
+    hook = f"sys.addaudithook(lambda event, facts: event == 'import' and facts[0] == {module!r} and raise_signal(2))"
+    done = process(SPRINKLER, before=f"from signal import raise_signal; {hook}")
+    assert (done.returncode, done.stdout, done.stderr) == (130, "", "interrupted\n")
+
+
 @pytest.mark.parametrize("handling", ["pass", "raise ImportError"])
 def test_ctrl_c_gets_past_a_library_that_catches_it(handling):
     library = f"""

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, overload
 
 import numpy as np
 
 from bayesrun.errors import did_you_mean, raise_all
 from bayesrun.posteriors.base import Form, Marginal
-from bayesrun.queries.packed import Assignment, Draws, Packed
+from bayesrun.queries.packed import Packed
 from bayesrun.queries.reply import Failure, Reply
 
 
@@ -45,7 +45,7 @@ class Answer(Reply):
         derivative of each entry.
         """
         try:
-            is_array = isinstance(self.result.content, Packed if self.result.kind == "records" else Assignment | Draws)
+            is_array = isinstance(self.result.content, Packed) and self.result.table is None  # not `given each`
             if not is_array and self.result.kind not in ("numbers", "table", "summary", "several"):
                 raise ValueError
             array = self.result.numbers.view()
@@ -116,9 +116,6 @@ class Answers(Sequence[Answer]):
 
     def __len__(self) -> int:
         return len(self._answers)
-
-    def __iter__(self) -> Iterator[Answer]:
-        return iter(self._answers)
 
     def to_frame(self, library: str = "pandas") -> Any:
         """The frames of all the answers, one under another, with columns `query`, `method` and `exact`."""

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from bayesrun.backends.trace import Trace
 from bayesrun.errors import BayesError, DataError, raise_all
@@ -42,34 +42,51 @@ class Request(NamedTuple):
     draws: str | None
 
 
-class Listener(Protocol):
-    def loaded(self, evaluator: Evaluator) -> None: ...
-    def notes(self, notes: Iterable[str]) -> None: ...
-    def checked(self, file: str, variables: int, queries: int) -> None: ...
-    def found(self, outcome: Reply | Failure) -> None: ...
-    def wrote(self, path: str) -> None: ...
+class Transcript:
+    """What a run has found so far. A cause that stops several queries is in `faults` once."""
+
+    def __init__(self) -> None:
+        self.models: list[Evaluator] = []
+        self.outcomes: list[Reply | Failure] = []
+        self.faults: list[BayesError] = []
+        self.notes: list[str] = []
+
+    def noted(self, notes: Iterable[str]) -> None:
+        self.notes += notes
+
+    def checked(self, file: str, variables: int, queries: int) -> None:
+        pass
+
+    def found(self, outcome: Reply | Failure) -> None:
+        self.outcomes.append(outcome)
+        if isinstance(outcome, Failure):
+            known = {(fault.message, fault.span) for fault in self.faults}
+            self.faults += (fault for fault in outcome.error.faults if (fault.message, fault.span) not in known)
+
+    def wrote(self, path: str) -> None:
+        self.notes.append(f"wrote {path}")
 
 
-def evaluate(request: Request, settings: Settings, listener: Listener) -> None:
-    """A whole run. A query's fault goes to the listener, and any other is raised."""
-    evaluator = _load(request.file, request, settings, listener)
+def evaluate(request: Request, settings: Settings, transcript: Transcript) -> None:
+    """A whole run. A query's fault goes into the transcript, and any other is raised."""
+    evaluator = _load(request.file, request, settings, transcript)
     if request.rivals:
-        _compare(evaluator, request, settings, listener)
+        _compare(evaluator, request, settings, transcript)
         return
     queries, context = _chosen(evaluator, request), evaluator.context(settings)
-    listener.notes(evaluator.model.notes)
+    transcript.noted(evaluator.model.notes)
     if request.check:
-        listener.checked(request.file, len(evaluator.model.variables), len(queries))
+        transcript.checked(request.file, len(evaluator.model.variables), len(queries))
         return
     for query in queries:
         trace = Trace(plan_only=request.plan) if request.plan or request.steps else None
         rows_to = request.output if request.output and query.gives_rows else None
-        listener.found(attempt(query, context._replace(trace=trace), rows_to))
+        transcript.found(attempt(query, context._replace(trace=trace), rows_to))
     if not request.plan:
-        _export(context, request, listener)
+        _export(context, request, transcript)
 
 
-def _load(file: str, request: Request, settings: Settings, listener: Listener) -> Evaluator:
+def _load(file: str, request: Request, settings: Settings, transcript: Transcript) -> Evaluator:
     for target in filter(None, (request.save, request.output, request.draws)):
         if os.path.realpath(target) == os.path.realpath(file):
             raise DataError(f"writing `{target}` would replace the model itself", hint="give another name")
@@ -79,7 +96,7 @@ def _load(file: str, request: Request, settings: Settings, listener: Listener) -
         from bayesrun.syntax.parser import parse_expression
 
         data |= {name: parse_expression(text, f"--set {name}") for name, text in request.set}
-    listener.loaded(evaluator := Evaluator(declarations, data, settings.budget, settings.seed))
+    transcript.models.append(evaluator := Evaluator(declarations, data, settings.budget, settings.seed))
     return evaluator
 
 
@@ -98,25 +115,25 @@ def _chosen(evaluator: Evaluator, request: Request) -> list[Query]:
     return queries
 
 
-def _compare(first: Evaluator, request: Request, settings: Settings, listener: Listener) -> None:
+def _compare(first: Evaluator, request: Request, settings: Settings, transcript: Transcript) -> None:
     from bayesrun.queries.comparison import compare
 
-    rivals = {file: _load(file, request, settings, listener).planner for file in request.rivals}
-    listener.found(compare({request.file: first.planner, **rivals}, settings))
+    rivals = {file: _load(file, request, settings, transcript).planner for file in request.rivals}
+    transcript.found(compare({request.file: first.planner, **rivals}, settings))
 
 
-def _export(context: Context, request: Request, listener: Listener) -> None:
+def _export(context: Context, request: Request, transcript: Transcript) -> None:
     if request.save:
         from bayesrun.queries.exports import save_network
 
         save_network(context.planner.model, request.save)
-        listener.notes(["the saved network does not hold what `observe` says"] * bool(context.planner.observed))
-        listener.wrote(request.save)
+        transcript.noted(["the saved network does not hold what `observe` says"] * bool(context.planner.observed))
+        transcript.wrote(request.save)
     if request.draws:
         from bayesrun.queries.exports import save_draws
 
         save_draws(context, request.draws)
-        listener.wrote(request.draws)
+        transcript.wrote(request.draws)
 
 
 class Evaluator:

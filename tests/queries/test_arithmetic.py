@@ -53,3 +53,14 @@ def test_an_earlier_answer_keeps_what_the_caller_gave(tmp_path):
 def test_given_after_a_question_of_independence_is_its_bar():
     model = bayesrun.loads(PAIR)
     assert [model.query(f"independent(A, C) {more}").value for more in ("", "given B")] == [False, True]
+
+
+def test_a_bare_variable_outside_a_table_says_how_it_is_read():
+    model = bayesrun.loads("node A: bool ~ Bernoulli(0.3); node x ~ Normal(A, sd = 1); let high = x > 1")
+    assert "`A` is taken to be true" in model.query("E(x | A)").notes[0]
+    assert [model.query(text).notes for text in ("E(x | A = true)", "P(x > 0 | A)", "E(A | high)")] == [()] * 3
+
+
+def test_an_array_equals_a_labelled_one_as_one_event():
+    model = bayesrun.loads('node X[g in ["a", "b"]]: bool ~ Bernoulli({a: 0.1, b: 0.8}[g])')
+    assert float(model.query("P(X = {b: true, a: false})")) == pytest.approx(0.72)

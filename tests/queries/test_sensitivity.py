@@ -140,3 +140,13 @@ def test_the_array_of_a_sensitivity_has_the_numbers_of_its_records():
     answer = bayesrun.loads(source(random_tables(np.random.default_rng(0)))).query("sensitivity(E(X3))")
     assert answer.to_numpy().tolist() == [[entry["value"], entry["derivative"]] for entry in answer.value]
     assert pickle.loads(pickle.dumps(answer)).value == answer.value
+
+
+@pytest.mark.parametrize(("centre", "unit"), [(0, 1), (1e6, 1), (0, 1e-9), (0, 1e12)])
+def test_a_derivative_does_not_depend_on_the_origin_or_the_unit(centre, unit):
+    model = bayesrun.loads(
+        f"data y = {centre} + {unit} * [1, 3, 2, 6]; prior m ~ Normal({centre}, sd = {unit})\n"
+        f"likelihood y ~ Normal(m, sd = {unit}); query sensitivity(P(m > {centre} + 2.4 * {unit}))"
+    )
+    slopes = {record["argument"]: record["derivative"] for record in model.run()[0].value}
+    assert slopes["mean"] * unit == pytest.approx((5 / (2 * np.pi)) ** 0.5 / 5, rel=1e-6)

@@ -13,6 +13,7 @@ from bayesrun.output.blocks import QUIET, Block, Grid, Words, sentence
 from bayesrun.output.numbers import number, probability, with_error
 from bayesrun.output.values import by_sort, equations, table_cells
 from bayesrun.posteriors.base import MONTE_CARLO, Form
+from bayesrun.queries.packed import Draws
 from bayesrun.queries.question import Result
 from bayesrun.queries.reply import Reply
 
@@ -31,13 +32,18 @@ def standing(answer: Reply) -> str:
 
 def blocks(answer: Reply, most: int = 1000, shown: int = _MOST_ROWS) -> list[Block]:
     """Of an array with more than `most` entries, only the first `shown`."""
+    result = answer.result
     if answer.written_to:
-        return [sentence(f"{answer.result.detail:,} rows written to {answer.written_to}")]
-    result, left_out = answer.result.abridged(most, _MOST_ROWS if answer.result.kind == "records" else shown)
+        return [sentence(f"{result.detail:,} rows written to {answer.written_to}")]
+    if result.kind == "records" or result.table:  # which say for themselves what they leave out
+        return _BODIES[result.kind](result)
+    if isinstance(result.content, Draws):
+        result = result._replace(content=result.content.fewer(_MOST_ROWS))
+    result, left_out = result.abridged(most, shown)
     if result.kind == "several" and isinstance(result.content, dict) and len(result.content) > most:
         left_out = len(result.content) - shown - isinstance(result.detail, Form)
         result = result._replace(content=dict(itertools.islice(result.content.items(), shown)), detail=None)
-    rest = [sentence(f"and {left_out:,} more; --json gives them all", QUIET)] if left_out and not result.table else []
+    rest = [sentence(f"and {left_out:,} more; --json gives them all", QUIET)] if left_out else []
     return [*_BODIES[result.kind](result), *rest]
 
 
@@ -137,7 +143,7 @@ def _summary(result: Result) -> list[Block]:
 
 def _several(result: Result) -> list[Block]:
     errors = result.mcse if isinstance(result.mcse, dict) else {}
-    summaries, tables, numbers = map(by_sort(result.value).__getitem__, ("summary", "table", "number"))
+    summaries, tables, numbers = by_sort(result.value)
     single = [[name, with_error(own, errors.get(name))] for name, own in numbers.items()]
     lines: list[Block] = []
     if summaries:
@@ -158,12 +164,13 @@ def _assignment(result: Result) -> list[Block]:
 
 
 def _rows(result: Result) -> list[Block]:
-    value = result.value
-    if isinstance(value, dict):
-        header = list(value)
-        rows = [list(map(number, row)) for row in itertools.islice(zip(*value.values(), strict=True), _MOST_ROWS)]
+    if isinstance(result.content, Draws | dict):
+        header = list(result.value)
+        rows = [
+            list(map(number, row)) for row in itertools.islice(zip(*result.value.values(), strict=True), _MOST_ROWS)
+        ]
     else:
-        cells = [{", ".join(keys): own for keys, own, _ in table_cells(row, None)} for row in value[:_MOST_ROWS]]
+        cells = [{", ".join(keys): own for keys, own, _ in table_cells(row, None)} for row in result.first(_MOST_ROWS)]
         header = list(dict.fromkeys(key for row in cells for key, own in row.items() if own is not None)) or [""]
         rows = [[_inline(row.get(key)) for key in header] for row in cells]
     numbered = [["row", *header], *([str(at), *row] for at, row in enumerate(rows, 1))]
@@ -194,8 +201,8 @@ def _policy(result: Result) -> list[Block]:
 
 def _records(result: Result) -> list[Block]:
     """`detail` has any sentences to follow them."""
-    after = [*_rest(len(result.value), _MOST_ROWS, "rows"), *map(_prose, result.detail or ())]
-    if not (records := result.value[:_MOST_ROWS]):
+    after = [*_rest(len(result.content), _MOST_ROWS, "rows"), *map(_prose, result.detail or ())]
+    if not (records := result.first(_MOST_ROWS)):
         return after
     rows = [[key.replace("_", " ") for key in records[0]]]
     for record, errors in zip(records, result.mcse or itertools.repeat({}), strict=False):

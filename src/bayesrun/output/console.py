@@ -6,14 +6,14 @@ import codecs
 import io
 import sys
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from bayesrun.errors import BayesError
-from bayesrun.evaluator import Evaluator, Request, evaluate
+from bayesrun.evaluator import Request, Transcript, evaluate
 from bayesrun.output.blocks import Line, printable, unstyled
+from bayesrun.output.text import answer_lines, fault_lines, note_line
 from bayesrun.posteriors.base import Settings
 from bayesrun.queries.options import on_cluster
 from bayesrun.queries.reply import Failure, Reply
@@ -32,11 +32,9 @@ def _in_ascii(error: UnicodeError) -> tuple[str, int]:
     return "".join(_STAND_INS.get(character) or ascii(character)[1:-1] for character in lacking), error.end
 
 
-class Console(ABC):
+class Console(Transcript):
     def __init__(self) -> None:
-        self.faults: list[BayesError] = []
-        self._models: list[Evaluator] = []
-        self._outcomes: list[Reply | Failure] = []
+        super().__init__()
         self._bar: Progress | None = None
         self._started = time.monotonic()
 
@@ -50,7 +48,7 @@ class Console(ABC):
 
             page = Page(report, [request.file, *request.rivals], settings, supplied=dict(request.data))
             self._evaluate(request, settings)
-            page.write(self._models, self._outcomes)
+            page.write(self.models, self.outcomes)
             self.wrote(report)
 
     def _evaluate(self, request: Request, settings: Settings) -> None:
@@ -84,69 +82,22 @@ class Console(ABC):
             self._bar.stop()
         self._bar, self._started = None, time.monotonic()
 
-    def loaded(self, evaluator: Evaluator) -> None:
-        self._models.append(evaluator)
-
-    def found(self, outcome: Reply | Failure) -> None:
-        """A cause that stops several queries is shown once."""
-        self._outcomes.append(outcome)
-        if isinstance(outcome, Reply):
-            self._show_answer(outcome)
-            return
-        for fault in outcome.error.faults:
-            if not any((fault.message, fault.span) == (known.message, known.span) for known in self.faults):
-                self.faults.append(fault)
-                self._show_fault(fault)
-
-    @abstractmethod
-    def _show_answer(self, answer: Reply) -> None: ...
-
-    @abstractmethod
-    def _show_fault(self, fault: BayesError) -> None: ...
-
-    @abstractmethod
-    def notes(self, notes: Iterable[str]) -> None: ...
-
-    @abstractmethod
-    def checked(self, file: str, variables: int, queries: int) -> None: ...
-
-    @abstractmethod
-    def wrote(self, path: str) -> None: ...
-
 
 class JsonConsole(Console):
-    def __init__(self) -> None:
-        super().__init__()
-        self._answers: list[dict[str, Any]] = []
-        self._notes: list[str] = []
-
     def run(self, request: Request, settings: Settings, report: str | None) -> None:
         import json
 
         super().run(request, settings, report)
-        whole = {"answers": self._answers, "notes": self._notes, "errors": [fault.to_json() for fault in self.faults]}
+        answers = [outcome.to_json() for outcome in self.outcomes if isinstance(outcome, Reply)]
+        whole = {"answers": answers, "notes": self.notes, "errors": [fault.to_json() for fault in self.faults]}
         print(json.dumps(whole, allow_nan=False, check_circular=False))
 
-    def _show_fault(self, fault: BayesError) -> None:
-        pass
-
-    def notes(self, notes: Iterable[str]) -> None:
-        self._notes += notes
-
-    def _show_answer(self, answer: Reply) -> None:
-        self._answers.append(entry := answer.to_json())
-        if answer.trace is not None:
-            entry["plan"] = [choice._asdict() for choice in answer.trace.choices]
-            entry["steps"] = answer.trace.steps
-        self._notes += [f"line {answer.line}: {note}" for note in answer.notes]
-        if answer.written_to:
-            self.wrote(answer.written_to)
-
-    def checked(self, file: str, variables: int, queries: int) -> None:
-        pass
-
-    def wrote(self, path: str) -> None:
-        self._notes.append(f"wrote {path}")
+    def found(self, outcome: Reply | Failure) -> None:
+        super().found(outcome)
+        if isinstance(outcome, Reply):
+            self.noted(f"line {outcome.line}: {note}" for note in outcome.notes)
+            if outcome.written_to:
+                self.wrote(outcome.written_to)
 
 
 class TextConsole(Console):
@@ -174,21 +125,17 @@ class TextConsole(Console):
         styled = (Text.assemble(*((printable(text), style) for text, style in line)) for line in lines)
         Terminal(file=stream, soft_wrap=True).print(Text("\n").join(styled))
 
-    def _show_fault(self, fault: BayesError) -> None:
-        from bayesrun.output.text import fault_lines
-
-        self._print(fault_lines(fault), sys.stderr)
-
-    def notes(self, notes: Iterable[str]) -> None:
-        from bayesrun.output.text import note_line
-
-        if lines := [note_line(note) for note in notes]:
+    def noted(self, notes: Iterable[str]) -> None:
+        if lines := list(map(note_line, notes)):
             self._print(lines, sys.stdout)
 
-    def _show_answer(self, answer: Reply) -> None:
-        from bayesrun.output.text import answer_lines
-
-        self._print(answer_lines(answer), sys.stdout)
+    def found(self, outcome: Reply | Failure) -> None:
+        shown = len(self.faults)
+        super().found(outcome)
+        for fault in self.faults[shown:]:
+            self._print(fault_lines(fault), sys.stderr)
+        if isinstance(outcome, Reply):
+            self._print(answer_lines(outcome), sys.stdout)
 
     def checked(self, file: str, variables: int, queries: int) -> None:
         counts = f"{variables} variable{'s' * (variables != 1)}, {queries} quer{'y' if queries == 1 else 'ies'}"

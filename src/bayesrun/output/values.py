@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, TypeAlias
-
-Sort: TypeAlias = Literal["number", "summary", "form", "table"]
+from typing import Any, Literal
 
 
-def sort_of(entry: Any) -> Sort:
+def sort_of(entry: Any) -> Literal["number", "summary", "form", "table"]:
     """What an entry of an answer about several quantities is. A form is their joint distribution."""
     if not isinstance(entry, dict):
         return "number"
@@ -18,11 +15,11 @@ def sort_of(entry: Any) -> Sort:
     return "form" if isinstance(entry.get("parameters"), dict) else "table"
 
 
-def by_sort(value: Mapping[str, Any]) -> Mapping[Sort, dict[str, Any]]:
-    found = defaultdict[Sort, dict[str, Any]](dict)
-    for name, entry in value.items():
-        found[sort_of(entry)][name] = entry
-    return found
+def by_sort(value: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The summaries, the tables and the numbers."""
+    return [
+        {name: own for name, own in value.items() if sort_of(own) == sort} for sort in ("summary", "table", "number")
+    ]
 
 
 def table_cells(value: Any, error: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any, Any]]:

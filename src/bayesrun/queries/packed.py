@@ -157,6 +157,9 @@ class Draws(Packed):
     def __len__(self) -> int:
         return int(self._held.shape[1])
 
+    def fewer(self, draws: int) -> Draws:
+        return Draws(self._blocks, self._held[:draws])
+
     @cached_property
     def array(self) -> np.ndarray:  # type: ignore[override]
         counts = [len(names) for names, _, _ in self._blocks]

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesrun.algebra.arrays import unravel
 from bayesrun.algebra.build import ONE
-from bayesrun.algebra.graph import Array, Take
+from bayesrun.algebra.graph import Array, Expr, Source, Take
+from bayesrun.algebra.reads import reads
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.model.conditions import plain_elements, plain_read
 from bayesrun.model.expressions.values import BOOL, Value
@@ -20,6 +22,11 @@ from bayesrun.syntax import nodes as ast
 def is_event(value: Value) -> bool:
     """True or false by a test, and not as the state of a node."""
     return value.states == BOOL and not isinstance(value.expr, Take)
+
+
+def elements_read(exprs: Iterable[Expr]) -> Iterator[tuple[Source, int]]:
+    for source, _, positions in (read for expr in exprs for read in reads(expr)):
+        yield from zip(repeat(source), range(source.size) if positions is None else positions.ravel().tolist())
 
 
 def names_of(node: ast.Expression, value: Value) -> Sequence[str]:

@@ -66,6 +66,10 @@ class Result(NamedTuple):
     def numbers(self) -> np.ndarray:
         return self.content.array if isinstance(self.content, Packed) else numbers_of(unpacked(self.content))
 
+    def first(self, count: int) -> Any:
+        """The start of a value that is a list."""
+        return self.content.first(count) if isinstance(self.content, Packed) else self.content[:count]
+
     def abridged(self, most: int, shown: int) -> tuple[Result, int]:
         """With only the first entries of an array that has more than `most`, and how many are left out."""
         if not isinstance(self.content, Packed) or len(self.content) <= most:

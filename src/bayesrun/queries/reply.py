@@ -69,7 +69,10 @@ class Reply:
         return self.result.notes
 
     def to_json(self) -> dict[str, Any]:
-        return {field: getattr(self, field) for field in ("line", "name", "query", "method", "exact", "value", "mcse")}
+        fields = {name: getattr(self, name) for name in ("line", "name", "query", "method", "exact", "value", "mcse")}
+        if self.trace is None:
+            return fields
+        return fields | {"plan": [choice._asdict() for choice in self.trace.choices], "steps": self.trace.steps}
 
 
 class Failure(NamedTuple):

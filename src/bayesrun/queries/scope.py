@@ -14,7 +14,7 @@ import numpy as np
 from bayesrun.algebra.arrays import constant
 from bayesrun.algebra.build import counter, elements, flat_position
 from bayesrun.algebra.evaluate import evaluate
-from bayesrun.algebra.graph import Array, Axis, Source, shape_of
+from bayesrun.algebra.graph import Array, Axis, Source, Take, shape_of
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import Replacement, reader
 from bayesrun.errors import BayesError, ModelError, located
@@ -153,7 +153,12 @@ class QueryScope(Scope):
     def finish(self, question: Question, uses: Sequence[Array] = (), given: Sequence[ast.Expression] = ()) -> Question:
         """Make a question run under its own conditions and variables, after the answers that it `uses`."""
         named = [earlier for node in given if (earlier := self.earlier_answer(node))]
-        conditions = lower_conditions(self, (node for node in given if not self.earlier_answer(node)))
+        conditions = lower_conditions(self, given := [node for node in given if not self.earlier_answer(node)])
+        for node in given:
+            if isinstance(node, ast.Name | ast.Index) and isinstance(self.value(node).expr, Take):
+                self.shared.notes.append(
+                    f"`{node.span.text}` is taken to be true; only `P(... | X)` has a table over X"
+                )
         exprs = [*(array.expr for array in uses), *(event.test for event in conditions.events)]
         fixed = {variable for variable, _ in (*conditions.findings, *conditions.interventions)}
         laws = _laws_of({*fixed, *(source for expr in exprs for source in expr.sources)}, self.shared.laws)

@@ -40,7 +40,8 @@ class _Mixtures(NamedTuple):
         (mean, variance), weights, sds = self.moments(), self.weights[..., 0], np.sqrt(self.variances)
 
         def excess(x: Floats) -> Floats:
-            return np.einsum("rc,qrc->qr", weights, SCALAR["Phi"]((x[..., None] - self.means) / sds)) - chances[:, None]
+            below: Floats = np.einsum("rc,qrc->qr", weights, SCALAR["Phi"]((x[..., None] - self.means) / sds))
+            return below - chances[:, None]
 
         # A mixture's quantile lies among those of its parts, which are all one if it is Normal.
         ends, held = self.means + SCALAR["probit"](chances)[:, None, None] * sds, weights != 0

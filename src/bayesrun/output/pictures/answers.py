@@ -146,7 +146,7 @@ class _Chooser:
         elif isinstance(content, Tables):
             yield from self._tables(content.names, [content.states] * len(content), content.array)
         else:
-            summaries, tables, numbers = map(by_sort(self.result.value).__getitem__, ("summary", "table", "number"))
+            summaries, tables, numbers = by_sort(self.result.value)
             if summaries:
                 yield from self._summaries(list(summaries), numbers_of(list(map(unpacked, summaries.values()))))
             if tables:

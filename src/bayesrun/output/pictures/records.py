@@ -37,7 +37,7 @@ def ranked_picture(
 
 
 def record_pictures(result: Result) -> Iterator[Picture]:
-    records = result.value[: 4 * _MOST_BARS]
+    records = result.first(4 * _MOST_BARS)
     if records and "model" in records[0]:
         yield from _comparison(records)
     elif records:

@@ -6,16 +6,14 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from bayesrun.algebra.graph import Expr
-from bayesrun.algebra.reads import reads
 from bayesrun.errors import ModelError, listing
 from bayesrun.model.conditions import Conditions, finding_text
 from bayesrun.model.expressions.written import arguments
 from bayesrun.model.graphs.separation import open_path
 from bayesrun.model.model import Model
 from bayesrun.model.variables import RandomVariable, name_of
+from bayesrun.queries.quantities import elements_read
 from bayesrun.queries.question import Context, Question, Result, resting_on
 from bayesrun.queries.scope import QueryScope
 from bayesrun.syntax import nodes as ast
@@ -45,12 +43,9 @@ def _unconditional(scope: QueryScope, node: ast.Expression) -> tuple[Question, a
 
 
 def _nodes(exprs: Iterable[Expr]) -> list[str]:
-    found: dict[str, None] = {}
-    for source, _, positions in (read for expr in exprs for read in reads(expr)):
-        if isinstance(source, RandomVariable):
-            places = range(source.size) if positions is None else np.ravel(positions).tolist()
-            found.update(dict.fromkeys(map(source.element_name, places)))
-    return list(found)
+    return list(
+        dict.fromkeys(own.element_name(at) for own, at in elements_read(exprs) if isinstance(own, RandomVariable))
+    )
 
 
 def _findings(whole: Conditions) -> Iterator[_Finding]:

@@ -73,11 +73,10 @@ def split_given(
 
 
 def _is_list_equation(node: ast.Expression) -> bool:
-    return (
-        isinstance(node, ast.Comparison)
-        and node.operators[0] in ("=", "==")
-        and isinstance(node.operands[-1], ast.List)
-    )
+    match node:
+        case ast.Comparison(operators=["=" | "==", *_], operands=[*_, ast.List() | ast.Labelled()]):
+            return True
+    return False
 
 
 def _keys(node: ast.Expression, value: Value) -> list[tuple[str, Value]]:

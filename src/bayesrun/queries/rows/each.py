@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import repeat
+from functools import cached_property
 
 import numpy as np
 
 from bayesrun.algebra.graph import Source
 from bayesrun.algebra.operations import Floats
-from bayesrun.algebra.reads import reads
 from bayesrun.errors import DataError, LimitError, listing
 from bayesrun.model.expressions.labels import tidy
 from bayesrun.model.expressions.values import Record, Value, from_cells, in_states, numeric
 from bayesrun.model.inputs import DataTable
 from bayesrun.model.model import Model
-from bayesrun.model.variables import RandomVariable
+from bayesrun.queries.quantities import elements_read
 from bayesrun.queries.question import Answered, Context, Question, Remake, Result, T, Uncertain
 
 
@@ -45,21 +44,13 @@ def _folded(name: str) -> str:
 
 def _asked(question: Question) -> Iterator[tuple[Source, int]]:
     """The elements that a question is about, or that the answers which it uses are."""
-    for source, _, positions in (read for target in question.targets for read in reads(target.expr)):
-        if isinstance(source, Answered | Uncertain):
-            yield from _asked(source.question)
-        else:
-            yield from zip(repeat(source), range(source.size) if positions is None else positions.tolist())
+    for source, position in elements_read(target.expr for target in question.targets):
+        yield from _asked(source.question) if isinstance(source, Answered | Uncertain) else [(source, position)]
 
 
 class EachRow:
     def __init__(
-        self,
-        model: Model,
-        question: Question,
-        again: Remake | None,
-        table: DataTable,
-        record: Record | None = None,
+        self, model: Model, question: Question, again: Remake | None, table: DataTable, record: Record | None = None
     ) -> None:
         """`record` has the table's columns and any that `let` added."""
         self.question, self.again, self.table, self._record = question, again, table, record
@@ -74,12 +65,26 @@ class EachRow:
         if unmatched := [f"`{column}`" for column in headings if column not in matched]:
             self.notes.append(f"columns of {table.name} that match no node are not evidence: {listing(unmatched)}")
 
-    def added(self, column: str) -> Floats:
-        """The values of a column that `let` made."""
-        assert self._record is not None
-        value = self._record.get(column)
-        assert isinstance(value, Value)
-        return _findings(value, column, self.columns[column][0])
+    @property
+    def states(self) -> dict[str, Sequence[str] | None]:
+        """Those of each column of evidence that has any."""
+        return {column: own.outcomes if own.finite else None for column, (own, _) in self.columns.items()}
+
+    @cached_property
+    def added(self) -> dict[str, Floats]:
+        """The cells of the columns that `let` made, as `read_cases` gives them."""
+        added = {}
+        for column, (variable, _) in self.columns.items():
+            if self._record is not None and column not in self.table.columns:
+                value = self._record.get(column)
+                assert isinstance(value, Value)
+                held = in_states(value, variable.outcomes, variable.name) if variable.finite else numeric(value).expr
+                if (cells := value.holding(held).known()) is None:
+                    raise DataError(
+                        f"the column `{column}` is random, so it cannot be evidence", hint="give it another name"
+                    )
+                added[column] = np.nan_to_num(cells, nan=-1) if variable.finite else cells
+        return added
 
     def run(self, context: Context) -> Result:
         from bayesrun.queries.rows.scoring import OneByOne, Together
@@ -94,30 +99,18 @@ class EachRow:
                     raise
         return OneByOne(self, context).result()
 
-    def values(self, part: DataTable, start: int) -> Floats:
-        """A row for each row of a batch and a column for each finding, with NaN for a gap."""
-        cases = np.empty((len(part), len(self.columns)))
-        for slot, (column, (variable, _)) in enumerate(self.columns.items()):
-            if column not in part.columns:
-                cases[:, slot] = self.added(column)[start : start + len(part)]
-            elif variable.finite:
-                states = part.states(column, variable.outcomes)
-                cases[:, slot] = np.where(states < 0, np.nan, states + variable.lowest)
-            else:
-                cases[:, slot] = measurements(part, column)
-        return cases
 
+def read_cases(
+    part: DataTable, states: Mapping[str, Sequence[str] | None], added: Mapping[str, Floats], start: int
+) -> np.ndarray:
+    """For each row and column of evidence, a state's position or -1, or else a number or NaN.
 
-def measurements(part: DataTable, column: str) -> Floats:
-    numbers = numeric(from_cells(part.column(column))).known()
-    assert numbers is not None
-    return numbers
-
-
-def _findings(value: Value, column: str, variable: RandomVariable) -> Floats:
-    held = (
-        in_states(value, variable.outcomes, variable.name) + variable.lowest if variable.finite else numeric(value).expr
-    )
-    if (numbers := value.holding(held).known()) is None:
-        raise DataError(f"the column `{column}` is random, so it cannot be evidence", hint="give it another name")
-    return numbers
+    The rows are those of `added` from `start`.
+    """
+    cases = np.empty((len(states), len(part)), np.int32 if all(states.values()) else np.float64)
+    for cells, (column, own) in zip(cases, states.items(), strict=True):
+        if column in added:
+            cells[:] = added[column][start : start + len(part)]
+        else:
+            cells[:] = part.states(column, own) if own else numeric(from_cells(part.column(column))).known()
+    return cases.T

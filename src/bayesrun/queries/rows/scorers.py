@@ -69,7 +69,7 @@ def _summary_columns(with_form: bool, numbers: Floats) -> dict[str, Any]:
         return columns
     is_normal = numbers[:, -1] == 1
     parameters = {f"parameters.{name}": np.where(is_normal, columns[name], np.nan) for name in ("mean", "sd")}
-    return {"family": np.where(is_normal, np.array("Normal", object), None), **parameters, **columns}
+    return {"family": np.array([None, "Normal"])[is_normal * 1], **parameters, **columns}
 
 
 def evidence_for_rows(context: Context, columns: Sequence[Element]) -> RowAnswers | None:

@@ -23,7 +23,7 @@ from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import MONTE_CARLO, Settings
 from bayesrun.queries.packed import Packed, plain
 from bayesrun.queries.question import Context, Question, Remake, Result, RowAnswers, least_exact
-from bayesrun.queries.rows.each import EachRow, measurements
+from bayesrun.queries.rows.each import EachRow, read_cases
 from bayesrun.queries.rows.sinks import Rows
 
 _FEW_ROWS = 1000  # side by side, not worth handing to another thread
@@ -57,7 +57,7 @@ class _Run:
 
 
 class _Scorer(NamedTuple):
-    """All that a task needs of the model. `states` are those of each column of evidence that has any."""
+    """All that a task needs of the model."""
 
     score: Callable[[np.ndarray], Floats]
     states: Mapping[str, Sequence[str] | None]
@@ -76,17 +76,10 @@ class _Section(NamedTuple):
 def _score(scorer: _Scorer, section: _Section, watch: Watch) -> tuple[Any, np.ndarray]:
     """What the sink packs, or else the answers, and which rows are impossible."""
     failed: list[Any] = []
-    kind = np.int32 if all(scorer.states.values()) else np.float64
 
     def batches() -> Iterator[tuple[DataTable, Floats]]:
         for part in section.table.batches():
-            start, cases = sum(map(len, failed)), np.empty((len(scorer.states), len(part)), kind)
-            for cells, (column, states) in zip(cases, scorer.states.items(), strict=True):
-                if column in section.added:
-                    cells[:] = section.added[column][start : start + len(part)]
-                else:
-                    cells[:] = part.states(column, states) if states else measurements(part, column)
-            answers = scorer.score(cases.T)
+            answers = scorer.score(read_cases(part, scorer.states, section.added, sum(map(len, failed))))
             failed.append(np.isnan(answers).all(axis=1))
             yield part, answers
 
@@ -120,10 +113,9 @@ class Together(_Run):
 
     def result(self, answers: RowAnswers) -> Result:
         each, sink = self.each, self.context.sink
-        states = {column: own.outcomes if own.finite else None for column, (own, _) in each.columns.items()}
         columns = answers.columns or partial(_headed, each.question.headings() if each.question.headings else [_ANSWER])
-        scorer = _Scorer(answers.score, states, columns, sink.pack if sink else None)
-        methods = () if all(states.values()) else ("gaussian",)
+        scorer = _Scorer(answers.score, each.states, columns, sink.pack if sink else None)
+        methods = () if all(each.states.values()) else ("gaussian",)
         with closing(self._packed(scorer)) as packed:
             if sink is not None:
                 sink.take(packed)
@@ -145,17 +137,10 @@ class Together(_Run):
 
     def _sections(self, begun: deque[DataTable]) -> Iterator[_Section]:
         each, start = self.each, 0
-        added = {
-            column: np.nan_to_num(each.added(column) - variable.lowest, nan=-1)
-            if variable.finite
-            else each.added(column)
-            for column, (variable, _) in each.columns.items()
-            if column not in each.table.columns
-        }
         # The batches are the same either way. Threads take them singly, since they share the reader's memory.
         for number, table in enumerate(each.table.sections() if self.budget.cluster else each.table.batches()):
             begun.append(table)
-            yield _Section(number, table, {name: own[start : start + len(table)] for name, own in added.items()})
+            yield _Section(number, table, {name: own[start : start + len(table)] for name, own in each.added.items()})
             start += len(table)
 
 
@@ -198,10 +183,12 @@ def _answer(asker: _Asker, rows: Floats, watch: Watch) -> list[Result | None]:
     """None for a row that is impossible."""
     context = asker.context._replace(settings=asker.context.settings._replace(budget=watch.budget))
     results: list[Result | None] = []
+    lowest = [variable.lowest if variable.finite else None for variable, _ in asker.places]
     for row in rows.tolist():
         if watch.budget.expired:
             raise LimitError("the time ran out while answering the rows", hint="raise --max-time")
-        findings = {place: value for place, value in zip(asker.places, row, strict=True) if value == value}
+        cells = zip(asker.places, row, lowest, strict=True)
+        findings = {at: cell + (low or 0.0) for at, cell, low in cells if cell == cell and (low is None or cell >= 0)}
         try:
             found = asker.question.run(context.given(Conditions(findings)))
         except Impossible:
@@ -239,7 +226,7 @@ class OneByOne(_Run):
     def _batch(self, part: DataTable) -> list[Result | None]:
         if len(self._results) > _MOST_REMEMBERED:
             self._results.clear()
-        cases = self.each.values(part, self.rows)
+        cases = read_cases(part, self.each.states, self.each.added, self.rows)
         keys = [row.tobytes() for row in cases]
         new = [*{key: at for at, key in enumerate(keys) if key not in self._results}.values()]
         if self._asker.context.trace is not None and new:  # which shows the first row alone
