@@ -9,6 +9,7 @@ import bayesrun
 from bayesrun.errors import BayesError
 
 RAGGED = "let L[i in 1..2, j in 1..i] = 10 * i + j; let M[1] = L[1]; let M[2] = L[2]"
+WALK = "data y = [1, 2, 30]; node e[t in 1..3] ~ Normal(0, sd = 1); likelihood y ~ Normal(cumsum(e), sd = 1)"
 CAPPED = "node L ~ Exponential(rate = 1); let pay = min(max(L - 1, 0), 9)"
 
 
@@ -22,6 +23,9 @@ CAPPED = "node L ~ Exponential(rate = 1); let pay = min(max(L - 1, 0), 9)"
         (RAGGED + "; node x[i in 1..2] ~ Normal(0, sd = 1); observe x = L[1]", "E(x[2])", 0),
         ("", "[sum([1..i, 1..i]) for i in 1..3]", [2, 6, 12]),
         ("", "[size(1..i, 1) for i in 1..3]", [1, 2, 3]),
+        ("", "sum(diag({a: {b: 0, a: 1}, b: {b: 100, a: 0}}))", 101),
+        (WALK, "independent(y[1], e[2])", True),
+        (WALK, "independent(y[2], e[2])", False),
         ("", "size(zeros(m = 2, n = 3))", [3, 2]),
         (
             'let m = {a: 0, b: 10}; node x ~ Mixture({b: 0.9, a: 0.1}, [Normal(m[k], sd = 1) for k in ["a", "b"]])',
@@ -94,6 +98,15 @@ def test_a_table_of_plain_numbers_is_read_as_any_other(rows):
             return [(fault.line, fault.column, fault.message) for fault in error.faults]
 
     assert outcome(rows.replace(": 0.5", ":  0.5")) == outcome(rows.replace(": 0.5", ": +0.5"))
+
+
+def test_a_running_sum_of_normals_is_filtered_exactly():
+    answer, means = bayesrun.loads(WALK).query("filter(e)"), []
+    for time in 1, 2, 3:
+        sums = np.tri(time)
+        means.append(np.linalg.solve(np.eye(time) + sums.T @ sums, sums.T @ [1, 2, 30][:time])[-1])
+    assert answer.exact
+    assert [summary["mean"] for summary in answer.value.values()] == pytest.approx(means)
 
 
 def test_a_recursion_through_its_own_values_as_indices_and_sums():

@@ -5,9 +5,15 @@ from __future__ import annotations
 from collections.abc import Set
 from typing import NamedTuple
 
-from bayesrun.algebra.build import ZERO, total
-from bayesrun.algebra.graph import Axis, Expr, Source, Take
+import numpy as np
+
+from bayesrun.algebra.arrays import at
+from bayesrun.algebra.build import ZERO, counter, minimum, total, where
+from bayesrun.algebra.graph import Axis, Call, Constant, Expr, Source, Take
+from bayesrun.algebra.rewrite import transform
 from bayesrun.algebra.terms import add_up, expand
+
+_MOST_TERMS = 250_000
 
 
 class Entry(NamedTuple):
@@ -43,5 +49,19 @@ def affine(expr: Expr, variables: Set[Source]) -> Affine | None:
                     return None
                 entries.append(Entry(source, position, term.coefficient, term.summed))
             case _:
-                return None
+                return None if (again := transform(expr, _as_sum)) is expr else affine(again, variables)
     return Affine(offset, tuple(entries))
+
+
+def _as_sum(node: Expr) -> Expr | None:
+    """An element of a `cumsum` as a sum over all its terms, unless those would be too many."""
+    match node:
+        case Take(source=Call(function="cumsum", argument=terms), position=Constant() as position):
+            along = Axis(terms.shape[-1])
+            if along.size * position.values.size <= _MOST_TERMS:
+                places = np.unravel_index(position.positions.ravel(), terms.shape)
+                *row, last = (Constant(own.reshape(position.values.shape), node.axes) for own in places)
+                # The places left over read the last term again, since a filter must see no read of a later one.
+                term = at(terms, *row, minimum(counter(along), last))
+                return total(where(counter(along) <= last, term, 0), along)
+    return None

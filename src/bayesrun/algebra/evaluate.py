@@ -252,5 +252,5 @@ def _contract(values: Sequence[Floats], axes: Sequence[tuple[Axis, ...]], kept: 
     left, right, out = ([..., *(labels[axis] for axis in group)] for group in (*axes, kept))
     large = values[0].size * values[1].size > 1 << 20 and not all(map(_batch_innermost, values))
     operands: list[Any] = [values[0], left, values[1], right, out]
-    result: Floats = np.einsum(*operands, optimize=large)
+    result: Floats = np.einsum(*operands, optimize=["einsum_path", (0, 1)] if large else False)
     return result

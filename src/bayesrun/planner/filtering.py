@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesrun.algebra.arrays import flatten
 from bayesrun.algebra.build import where
-from bayesrun.algebra.graph import Apply, Array, Axis, Call, Constant, Expr, Positions, Reduce, Source, shape_of
+from bayesrun.algebra.graph import Apply, Array, Axis, Constant, Expr, Positions, Reduce, shape_of
 from bayesrun.algebra.reads import reads
 from bayesrun.algebra.rewrite import rebuild
 from bayesrun.backends.chains.links import Clock
@@ -54,20 +54,6 @@ class Filter(Planner):
         return Routes(problem, settings, Clock(self._variable, timing.times, latest))
 
 
-class _Descent(Dependencies):
-    """Here a running sum descends only from its terms so far, though computing it reads them all."""
-
-    has_sums = False
-
-    def nodes(self, source: Source) -> Positions:
-        if isinstance(source, Call) and source.function == "cumsum" and source not in self._nodes:
-            self.has_sums, self._nodes[source] = True, (own := self.graph.add(source.size))
-            terms, rows = flatten(source.argument), own.reshape(-1, source.argument.shape[-1])
-            self.connect(own, reads(terms.expr, terms.dims[0]))
-            self.graph.connect(rows[:, 1:].ravel(), slice(None), rows[:, :-1].ravel())
-        return super().nodes(source)
-
-
 class Timing:
     """Time runs along the first index over which the variable depends on itself, and otherwise along its first."""
 
@@ -75,7 +61,7 @@ class Timing:
         self.model, self._situation, self._variable = model, situation, variable
         conditions = situation.conditions
         self._laws = [*model.laws, *(event.law for event in conditions.events if event.law)]
-        self._graph = _Descent(model.variables, _uncut(model.laws, conditions))
+        self._graph = Dependencies(model.variables, _uncut(model.laws, conditions), causal=True)
         self._potentials = [*model.potentials, *(factor.potential() for factor in model.factors)]
         self.rows = {law: self._added(law.plate, *law.distribution.expressions(), law.value.expr) for law in self._laws}
         self._pieces: dict[Expr, Positions] = {}

@@ -15,6 +15,7 @@ from bayesrun.algebra.affine import affine
 from bayesrun.algebra.arrays import element, known, stack
 from bayesrun.algebra.build import ZERO, number
 from bayesrun.algebra.graph import Apply, Array, Constant, Expr, Reduce
+from bayesrun.algebra.growth import is_exponential
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.integration.elements import Elements
 from bayesrun.backends.integration.forms import Forms
@@ -22,7 +23,6 @@ from bayesrun.backends.integration.formulas.linear import Block
 from bayesrun.backends.integration.numeric.existence import divergence
 from bayesrun.backends.integration.scalars.ground import Ground
 from bayesrun.errors import Declined
-from bayesrun.model.growth import is_exponential
 from bayesrun.model.ranges import range_of, range_of_support
 from bayesrun.posteriors.base import Estimate, combine, moment
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesrun.algebra.build import ONE, ZERO, number, total
 from bayesrun.algebra.graph import Expr
+from bayesrun.algebra.growth import log_size
 from bayesrun.algebra.terms import add_up
 from bayesrun.backends.integration.formulas.linear import Linear
 from bayesrun.backends.integration.numeric.nested import Allowance, Integral, Placed
@@ -18,7 +19,6 @@ from bayesrun.backends.integration.scalars.blocks import Names
 from bayesrun.backends.integration.scalars.ground import Ground
 from bayesrun.backends.integration.scalars.grounding import ground
 from bayesrun.errors import Declined, Impossible
-from bayesrun.model.growth import log_size
 from bayesrun.model.laws import Law, Problem
 
 # With no evidence left, and with some, when a Markov chain is the alternative.

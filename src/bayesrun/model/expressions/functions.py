@@ -158,9 +158,12 @@ def _dot(x: Value, y: Value) -> Value:
 
 
 def _square(x: Value, function: str) -> Value:
+    """With its columns in the order of its rows, where they have the same labels."""
     if len(x.dims) != 2 or x.shape[0] != x.shape[1]:
         raise ModelError(f"`{function}` needs a square matrix, not {shape_text(x.shape)}", hint="check its indices")
-    return numeric(x)
+    rows, columns = x.labels
+    is_reordered = isinstance(rows, tuple) and set(rows) == set(columns)
+    return matched(numeric(x), Value(ONE, x.dims, (rows, rows))) if is_reordered else numeric(x)
 
 
 def _diag(x: Value) -> Value:
@@ -173,7 +176,8 @@ def _diag(x: Value) -> Value:
 
 
 def _cholesky(x: Value) -> Value:
-    factor = arrays.matrix_function("cholesky", _square(x, "cholesky").array).expr
+    x = _square(x, "cholesky")
+    factor = arrays.matrix_function("cholesky", x.array).expr
     if isinstance(factor, Constant) and np.isnan(factor.values).any():
         raise ModelError("this matrix is not positive definite", hint="add a small multiple of `identity(n)`")
     return x.holding(factor)

@@ -9,8 +9,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesrun.algebra.arrays import flatten
 from bayesrun.algebra.build import ZERO, where
-from bayesrun.algebra.graph import Constant, Positions, Recurrence, Source, Take, in_order
+from bayesrun.algebra.graph import Call, Constant, Positions, Recurrence, Source, Take, in_order
 from bayesrun.algebra.reads import Read, reads, uses
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.model.graphs.digraph import Digraph
@@ -52,10 +53,15 @@ def _reads_earlier_elements(law: Law) -> bool:
 
 
 class Dependencies:
-    """A graph with a node for each element of the variables, and others for the computations between them."""
+    """A graph with a node for each element of the variables, and others for the computations between them.
 
-    def __init__(self, variables: Iterable[RandomVariable], laws: Iterable[Law]) -> None:
-        self._graph, self.variables = Digraph(), list(variables)
+    Backends compute a `cumsum` whole, so each of its elements depends on all its terms, unless the graph is `causal`.
+    """
+
+    has_sums = False  # whether that has made a difference so far
+
+    def __init__(self, variables: Iterable[RandomVariable], laws: Iterable[Law], causal: bool = False) -> None:
+        self._graph, self.variables, self._causal = Digraph(), list(variables), causal
         self._nodes: dict[Source, Positions] = {variable: self._graph.add(variable.size) for variable in self.variables}
         self.elements = self._graph.size
         self._unconnected, self._lock = [law for law in laws if law.variable is not None], threading.RLock()
@@ -105,6 +111,13 @@ class Dependencies:
                 self._nodes[source] = own = self.graph.add(source.size)
                 for piece in source.pieces:
                     self.connect(own[piece.positions], reads(piece.body, piece.axis))
+            elif self._causal and isinstance(source, Call) and source.function == "cumsum":
+                self._nodes[source] = own = self.graph.add(source.size)
+                self.has_sums = True
+                terms, (axis,) = flatten(source.argument)
+                self.connect(own, reads(terms, axis))
+                rows = own.reshape(source.argument.shape)
+                self._graph.connect(rows[..., 1:].ravel(), slice(None), rows[..., :-1].ravel())
             else:
                 whole = self.graph.add(1)
                 self._nodes[source] = np.broadcast_to(whole, source.size)

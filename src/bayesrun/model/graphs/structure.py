@@ -46,7 +46,7 @@ class Structure:
         """Each variable comes with the positions that exist, or None for all."""
         observations = list(observations)
         everything = dict.fromkeys([*(variable for variable, _ in variables), *(data for _, data, _ in observations)])
-        graph = Dependencies(everything, laws)
+        graph = Dependencies(everything, laws, causal=True)
         names = [name for variable in everything for name in element_names(variable.name, variable.domain)]
         exists = [graph.nodes(variable)[slice(None) if at is None else at] for variable, at in variables]
         for law, data, places in observations:

@@ -12,13 +12,13 @@ from bayesrun.algebra.arrays import known
 from bayesrun.algebra.build import ONE
 from bayesrun.algebra.evaluate import Values
 from bayesrun.algebra.graph import Array, Constant, Expr, Take, walk
+from bayesrun.algebra.growth import is_wild
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.distributions.base import Distribution
 from bayesrun.distributions.family import Family
 from bayesrun.distributions.mixtures import Mixture
 from bayesrun.errors import InferenceError
-from bayesrun.model.growth import is_wild
 from bayesrun.model.laws import Law, Problem
 from bayesrun.model.ranges import range_of, range_of_support
 from bayesrun.posteriors.sampled.probing import is_movable, mass_far_away

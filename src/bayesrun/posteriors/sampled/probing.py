@@ -16,11 +16,11 @@ import numpy as np
 from bayesrun.algebra.build import absolute, log
 from bayesrun.algebra.evaluate import Values, evaluate
 from bayesrun.algebra.graph import Array, Expr, Variable, shape_of, walk
+from bayesrun.algebra.growth import is_wild, log_size
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.reads import reads
 from bayesrun.algebra.terms import add_up
 from bayesrun.errors import Declined
-from bayesrun.model.growth import is_wild, log_size
 from bayesrun.model.laws import Law, Problem
 from bayesrun.model.ranges import range_of_support
 

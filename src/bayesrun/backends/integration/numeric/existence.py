@@ -15,6 +15,7 @@ from bayesrun.algebra.affine import affine
 from bayesrun.algebra.build import ZERO
 from bayesrun.algebra.evaluate import Values
 from bayesrun.algebra.graph import Array, Variable
+from bayesrun.algebra.growth import log_size
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.terms import simplify
 from bayesrun.backends.integration.numeric.levels import Zeros
@@ -23,7 +24,6 @@ from bayesrun.backends.integration.scalars.solving import POLES, solve, turning_
 from bayesrun.distributions.base import Distribution
 from bayesrun.distributions.continuous import Laplace, Normal
 from bayesrun.distributions.truncation import truncate
-from bayesrun.model.growth import log_size
 
 _SCORES = np.array([-6, -2.3, -0.7, -0.3, 0.4, 0.8, 2.1, 6])
 # Rounding can swamp a likelihood at the furthest points, so the nearer ones must agree with them.
