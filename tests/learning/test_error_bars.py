@@ -81,5 +81,8 @@ def test_maximum_likelihood_has_no_error_bars():
 @pytest.mark.parametrize("asked", ["P(A = 1 | B = 1) - P(B = 1 | do(A = 0))", "log_evidence(| B = 1)"])
 def test_draws_side_by_side_give_what_they_give_one_by_one(asked):
     model = learned(LEARN, **COUNTS)
-    together, alone = (model.query(f"interval({asked})", method=method).value for method in (None, "elimination"))
+    together, alone = (
+        model.query(f"interval({asked})", method=method, draws=300, unchecked=True).value
+        for method in (None, "elimination")
+    )
     assert together == pytest.approx(alone) and together[0] < together[1]

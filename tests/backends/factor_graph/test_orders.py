@@ -24,8 +24,8 @@ def test_each_variable_in_an_order_adds_the_least_fill_of_those_whose_turn_it_is
         return math.prod(sizes[other] for other in near[own])
 
     def score(own):
-        fill = sum(sizes[a] * sizes[b] for a, b in itertools.combinations(near[own], 2) if a not in near[b])
-        return stages[own], entries(own) > limit, len(near[own]) if entries(own) > limit else fill
+        fill = sum(a not in near[b] for a, b in itertools.combinations(near[own], 2))
+        return stages[own], entries(own) > limit, len(near[own]) if entries(own) > limit else fill, entries(own)
 
     for variable, size in elimination_order(sizes, scopes, stages, limit).items():
         assert (score(variable), size) == (min(map(score, near)), entries(variable))

@@ -13,8 +13,8 @@ from bayesrun.native.kernels import Floats, Ints, helper, kernel
 
 NO_ROOM = -1.0
 # A sweep takes variables as a front reaches them. It finds the narrow way through grids, which the greedy ones miss.
-_WEIGHTED_FILL, _FILL, _CLIQUE_SIZE, SWEEP, _HEURISTICS = range(5)
-_UNREACHED, _TOO_WIDE = 1e9, 1e15
+_WEIGHTED_FILL, FILL, _CLIQUE_SIZE, SWEEP, _HEURISTICS = range(5)
+_UNREACHED, _TOO_WIDE = 1e9, 1e10
 EDGES, _SLOTS, _QUEUED, _DIRTY = range(4)  # places in `tally`
 _GONE = -1  # the degree of a variable that has been eliminated
 
@@ -132,7 +132,7 @@ def _lay_out(program: Program, graph: _Graph, variables: Ints, slots: int, weigh
 @helper
 def _score(graph: _Graph, variable: int, attempt: int, log_limit: float) -> float:
     if graph.log_clique[variable] > log_limit:
-        return float(_TOO_WIDE + graph.degree[variable])
+        return float(_TOO_WIDE + graph.degree[variable] + 1e-3 * graph.log_clique[variable])
     noise = 0.0
     if attempt >= _HEURISTICS:
         mixed = (variable * 40503 + attempt * 9176) % 65521

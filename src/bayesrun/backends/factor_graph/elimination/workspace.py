@@ -12,7 +12,7 @@ from bayesrun.backends.factor_graph.elimination import program
 from bayesrun.backends.factor_graph.elimination.contraction import BLOCK
 from bayesrun.backends.factor_graph.elimination.cost import HOPELESS, SECONDS_PER_OPERATION, Cost
 from bayesrun.backends.factor_graph.elimination.execution import execute
-from bayesrun.backends.factor_graph.elimination.ordering import EDGES, NO_ROOM, SWEEP, order_variables
+from bayesrun.backends.factor_graph.elimination.ordering import EDGES, FILL, NO_ROOM, SWEEP, order_variables
 from bayesrun.backends.factor_graph.elimination.packing import Packed, without_factors
 from bayesrun.backends.factor_graph.elimination.program import ARENA, FREE, LARGEST, LEAVES, STEPS, WIDTH
 from bayesrun.backends.factor_graph.elimination.reduction import IMPOSSIBLE, INVALID, reduce_graph
@@ -107,9 +107,11 @@ class Workspace:
             raise ValueError("targets must be distinct, and variables and states must be those of the graph")
         return bool(status != IMPOSSIBLE)
 
-    def _order(self, passes: int, rival: float, best: float = HOPELESS, log_limit: float = math.inf) -> float:
+    def _order(
+        self, passes: int, rival: float, attempt: int = 0, best: float = HOPELESS, log_limit: float = math.inf
+    ) -> float:
         """Try greedy orders for as long as that is cheap beside running the best of them."""
-        attempt, spent, size = 0, 0.0, self.facts[FREE] + self.facts[LEAVES]
+        spent, size = 0.0, self.facts[FREE] + self.facts[LEAVES]
         slots, stake = 16 << size.bit_length(), 3e-5 * size
         while True:
             if slots > len(self._arrays["edges"]):
@@ -190,11 +192,11 @@ class Workspace:
 def elimination_order(
     sizes: Sequence[int], scopes: Iterable[tuple[int, ...]], stages: Mapping[int, int], limit: float = HOPELESS
 ) -> dict[int, float]:
-    """The variables of `stages` in order, each with the size of its table. Those past the `limit` end their stage."""
+    """The variables of `stages` by least fill, each with its table's size. Those past the `limit` end their stage."""
     space = Workspace(without_factors(sizes).with_scopes(list(filter(None, scopes))))
     space._reduce(program.JOINT, (), {})
     space._arrays["role"][list(stages)] = [program.SUMMED + stage for stage in stages.values()]
-    space._order(1, 0, math.inf, math.log(max(limit, 1)) + 1e-9)
+    space._order(1, 0, FILL, math.inf, math.log(max(limit, 1)) + 1e-9)
     rank = {variable: at for at, variable in enumerate(space._arrays["order"][: space.facts[FREE]].tolist())}
     entries = np.exp(np.minimum(space._arrays["log_clique"], 600)).round().tolist()
     return {own: entries[own] for own in sorted(stages, key=lambda own: (stages[own], rank.get(own, -1)))}
