@@ -88,6 +88,25 @@ def test_centring_a_random_array_keeps_the_fitted_centre():
     assert predicted(text) == pytest.approx([effects[1], 0] - effects.mean())
 
 
+@pytest.mark.parametrize(
+    "matrix", ["standardize(transpose([d.x, d.k]), axis = 1) @ [1, 0]", "standardize([d.x, d.k], axis = 2)[1]"]
+)
+def test_a_matrix_made_of_columns_keeps_their_fitted_centres(matrix):
+    text = f"prior b ~ Normal(0, sd = 1); likelihood d.y ~ Normal(b * ({matrix}), sd = 1)"
+    scaled = [(x - X.mean()) / X.std(ddof=1) for x in (X, NEW["x"])]
+    assert predicted(text) == pytest.approx(ridge(scaled[0]) * scaled[1])
+
+
+def test_an_average_across_a_row_is_that_of_the_new_row():
+    text = "prior b ~ Normal(0, sd = 1); likelihood d.y ~ Normal(b * mean([d.x, d.k], axis = 1), sd = 1)"
+    assert predicted(text) == pytest.approx(ridge((X + ROWS["k"]) / 2) * [7.5, 4])
+
+
+def test_fewer_rows_do_not_inherit_the_effects_of_the_first_ones():
+    with pytest.raises(bayesrun.BayesError, match="fitted for each row"):
+        predicted("prior u[i in 1..length(d.x)] ~ Normal(0, sd = 1); likelihood d.y ~ Normal(u, sd = 1)")
+
+
 def test_a_condition_may_vary_with_a_binder():
     model = bayesrun.loads("data d", {"d": ROWS})
     assert model.query("[length(d.x[d.g == c]) for c in levels(d.g)]").value == [2, 3]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesrun.algebra.build import number
+from bayesrun.algebra.build import ONE, number
 from bayesrun.errors import ModelError
 from bayesrun.model.expressions.functions import Function
 from bayesrun.model.expressions.scope import Scope
@@ -39,6 +39,8 @@ class NewRows(Scope):
             return super().apply(node, function, values)
         if node.function == "levels":
             return _joined(self._fitted().value(node), function.compute(**values))
+        if node.function in ("length", "size") and self._is_rows(values["x"]) and values["x"].mask is not ONE:
+            raise _ambiguous(node)
         if not function.fitted or "y" in values or not self._spans_rows(argument, values["x"], values.get("axis")):
             return super().apply(node, function, values)
         if node.function in ("sum", "prod"):
@@ -50,9 +52,18 @@ class NewRows(Scope):
         return self._fitted().value(node)
 
     def _spans_rows(self, argument: ast.Expression, x: Value, axis: Value | None) -> bool:
-        if self._is_rows(x):
-            return axis is None or number(axis.expr) == 1
-        return axis is None and x.known() is not None and not isinstance(argument, ast.List)
+        if axis is None:
+            return self._is_rows(x) or (x.known() is not None and not isinstance(argument, ast.List))
+        rows = [slot for slot, dim in enumerate(x.dims, 1) if dim in self.names.rows]
+        if not rows and x.known() is not None:  # A matrix that was put together has axes of its own.
+            lengths = {dim.size for dim in self.names.rows}
+            rows = [slot for slot, size in enumerate(x.shape, 1) if size in lengths]
+            if len(rows) > 1:
+                before = self._fitted().value(argument).shape
+                rows = [slot for slot in rows if before[slot - 1] != x.shape[slot - 1]]
+            if len(rows) != 1:
+                raise _ambiguous(argument)
+        return number(axis.expr) in rows
 
     def subscripted(self, base: Value, indices: Sequence[ast.Expression], name: str) -> Value:
         """The rows that a condition picks are rows too. It may not look at any one row, which could be old or new."""

@@ -19,7 +19,7 @@ from bayesrun.model.laws import Law
 from bayesrun.model.statements.mentions import dependents, mentions
 from bayesrun.model.statements.namespace import Namespace
 from bayesrun.model.statements.new_rows import NewRows
-from bayesrun.model.statements.regions import Layout, base_of, binds, region_of
+from bayesrun.model.statements.regions import Layout, Region, base_of, binds, region_of
 from bayesrun.model.statements.unknowns import Unknown
 from bayesrun.syntax import nodes as ast
 
@@ -41,8 +41,8 @@ class Prediction(Namespace):
         self._extended: list[tuple[Unknown, np.ndarray]] = []
         uses = _uses(fitted.declarations) if replaced else {}
         self._changed = dependents(set(replaced), uses)
-        arrays = {name for name, thing in replaced.items() if not isinstance(thing, Value) or thing.dims}
-        self._changed_by_rows = dependents(arrays, uses)
+        self._arrays = {name for name, thing in replaced.items() if not isinstance(thing, Value) or thing.dims}
+        self._changed_by_rows = dependents(self._arrays, uses)
         observed = tuple(base_of(statement.observed) for statement in fitted.declarations.likelihoods[response])
         self._outcomes = _sources(mentions(observed), uses)
 
@@ -52,11 +52,20 @@ class Prediction(Namespace):
         reads = _uses(self.declarations, _is_summary)
         by_value = dependents(set(self._replaced), reads)
         for name, unknown in self.fitted.unknowns.items():
-            indices = tuple(target.indices for target in unknown.targets if isinstance(target, ast.Index))
+            indices = _indices(unknown)
             is_grouped = mentions(indices) & self._changed and not mentions(indices, _is_summary) & by_value
             if is_grouped or unknown.variable.role == "prior":
                 reads.pop(name, None)
         return dependents(set(self._replaced), reads)
+
+    def _check_kept_by_row(self, fitted: Unknown, regions: list[Region]) -> None:
+        """A prior with an element for each row is kept by position, which takes the new rows for the same units."""
+        by_rows = dependents(self._arrays, _uses(self.declarations, _is_summary))
+        if mentions(_indices(fitted), _is_summary) & by_rows:
+            hint = "if the new rows are other units, declare it with `node`, which is drawn afresh"
+            if sum(region.size for region in regions) < sum(region.size for region in fitted.layout.regions):
+                raise ModelError(f"`{fitted.name}` was fitted for each row, and there are fewer new ones", hint=hint)
+            self.notes.append(f"`{fitted.name}` keeps its fitted elements, row for row; {hint}")
 
     def laws(self) -> list[Law]:
         done: dict[str, list[Law]] = {}
@@ -105,6 +114,7 @@ class Prediction(Namespace):
         self._open[name] = None
         fitted, scope = self.fitted.unknowns[name], self.scope()
         regions, domain = [region_of(scope, target) for _, target in definitions], fitted.layout.domain
+        self._check_kept_by_row(fitted, regions)
         if Layout(name, regions, domain).domain == domain:
             return fitted.value
         before = self._grown.get(name, fitted.value)
@@ -169,6 +179,10 @@ def _uses(declarations: Declarations, skip: Callable[[ast.Call], bool] | None = 
         for name, definitions in declarations.names.items()
         if not isinstance(definitions, NetworkNode)
     }
+
+
+def _indices(unknown: Unknown) -> tuple[object, ...]:
+    return tuple(target.indices for target in unknown.targets if isinstance(target, ast.Index))
 
 
 def _is_summary(call: ast.Call) -> bool:
