@@ -14,7 +14,7 @@ from bayesrun import evaluator, rebound
 from bayesrun.errors import BayesError
 from bayesrun.model import conditions, series
 from bayesrun.planner import reduction, routes
-from bayesrun.queries.functions import runs
+from bayesrun.queries import quantities
 
 STEPS = 7
 CHAIN = """
@@ -57,7 +57,7 @@ QUERIES = [
 def short_chains_count_as_long():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(routes, "_LONG_CHAIN", 2)
-        for module in series, conditions, runs, rebound:
+        for module in series, conditions, quantities, rebound:
             patch.setattr(module, "LONG", 2)
         yield
 

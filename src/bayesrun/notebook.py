@@ -11,10 +11,12 @@ from typing import Any, NoReturn
 from bayesrun.answers import Answer, Answers
 from bayesrun.api import Model, read_model
 from bayesrun.arguments import add_settings, keywords
-from bayesrun.errors import BayesError, DataError, ModelError, did_you_mean, raise_all
+from bayesrun.errors import BayesError, DataError, ModelError, did_you_mean, located, raise_all
 from bayesrun.formats.files import FileLoader
 from bayesrun.formats.values import from_python
 from bayesrun.model.declarations import Declarations
+from bayesrun.output.blocks import unstyled
+from bayesrun.output.text import fault_lines
 from bayesrun.syntax import nodes as ast
 from bayesrun.syntax.parser import parse
 
@@ -23,9 +25,6 @@ class CellError(BayesError):
     """Stops the notebook, as any error does, but IPython shows the located messages in place of a traceback."""
 
     def _render_traceback_(self) -> list[str]:
-        from bayesrun.output.blocks import unstyled
-        from bayesrun.output.text import fault_lines
-
         return [unstyled(line) for fault in self.faults for line in fault_lines(fault)]
 
 
@@ -116,16 +115,14 @@ def _data(declarations: Declarations, pairs: Sequence[tuple[str, str]], variable
     sources = {name: name for name, own in statements.items() if own.value is None} | dict(pairs)
     data, faults = {}, []
     for name, variable in sources.items():
-        span = statements[name].name.span if name in statements else None
         try:
-            if variable not in variables:
-                hint = (
-                    did_you_mean(variable, variables) or f"set it in an earlier cell, or add `--data {name}=VARIABLE`"
-                )
-                raise DataError(f"the notebook has no variable `{variable}`", hint=hint)
-            data[name] = from_python(variables[variable], name)
+            with located(statements[name].name.span if name in statements else None):
+                if variable not in variables:
+                    otherwise = f"set it in an earlier cell, or add `--data {name}=VARIABLE`"
+                    hint = did_you_mean(variable, variables) or otherwise
+                    raise DataError(f"the notebook has no variable `{variable}`", hint=hint)
+                data[name] = from_python(variables[variable], name)
         except BayesError as error:
-            error.span = error.span or span
             faults.append(error)
     raise_all(faults)
     return data

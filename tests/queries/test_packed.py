@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import bayesrun
-from bayesrun.queries.functions import assignments, runs
+from bayesrun.queries import quantities
+from bayesrun.queries.functions import assignments
 
 CHAIN = """
 data y
@@ -24,7 +25,7 @@ def chain():
 @pytest.mark.parametrize("given", ["", " | Z[2] = 3, Z[600] = 1"])
 def test_tables_and_paths_equal_those_made_an_element_at_a_time(given, monkeypatch):
     tables, path = (chain().query(f"{name}(Z{given})") for name in ("P", "map"))
-    monkeypatch.setattr(runs, "LONG", 1000)
+    monkeypatch.setattr(quantities, "LONG", 1000)
     slow_tables, slow_path = (chain().query(f"{name}(Z{given})") for name in ("P", "map"))
     assert list(tables.value) == list(slow_tables.value)
     assert tables.value["Z[7]"] == pytest.approx(slow_tables.value["Z[7]"])
@@ -77,7 +78,7 @@ observe B = [2, 2, NA, 0, 0, 1]
 @pytest.mark.parametrize("query", ["mpe()", "map(B, A)", "mpe() given A[9] = high"])
 def test_paths_of_several_nodes_equal_those_made_an_element_at_a_time(query, monkeypatch):
     found = bayesrun.loads(PAIR).query(query).value
-    for module in runs, assignments:
+    for module in quantities, assignments:
         monkeypatch.setattr(module, "LONG", 1000)
     expected = bayesrun.loads(PAIR).query(query).value
     assert list(found["assignment"].items()) == list(expected["assignment"].items())

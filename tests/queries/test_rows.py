@@ -72,3 +72,19 @@ def test_a_table_with_no_rows_still_gets_the_columns(method):
 )
 def test_the_targets_of_arithmetic_are_not_evidence(query, expected):
     assert each(query, {"G": [True, False], "Y": ["yes", "no"]}).value == pytest.approx(expected)
+
+
+def test_a_column_that_only_late_rows_have_is_named_in_a_note(monkeypatch):
+    monkeypatch.setattr("bayesrun.formats.tables.table.BATCH_CELLS", 1)
+    with pytest.warns(UserWarning, match="left out: `assignment.X`"):
+        scored = bayesrun.loads(NETWORK, {"rows": 0}).score("mpe()", {"X": ["yes", None]})
+    assert scored["assignment.G"] == ["true", "false"]
+
+
+def test_a_table_over_a_decision_says_that_it_is_not_set():
+    model = bayesrun.loads("node H: bool ~ Bernoulli(0.2); decision D: bool | H; utility U = if D = H then 1 else 0")
+    answer = model.query("P(H | D)")
+    assert (answer.value["true"]["true"], answer.notes) == (
+        1,
+        ("`D` follows the best policy; to set it, name a state",),
+    )

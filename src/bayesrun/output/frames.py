@@ -11,7 +11,7 @@ import numpy as np
 from bayesrun.errors import BayesError, listing
 from bayesrun.model.variables import Labels
 from bayesrun.output.values import equations, sort_of, table_cells
-from bayesrun.queries.packed import Summaries, Tables
+from bayesrun.queries.packed import Summaries, Tables, unpacked
 from bayesrun.queries.question import Result
 from bayesrun.queries.reply import Reply
 from bayesrun.syntax import nodes as ast
@@ -33,7 +33,8 @@ def answers_frame(answers: Sequence[Reply], library: str) -> Any:
     parts = []
     for answer in answers:
         result = answer.result
-        part = _arrow(_stacked_table(result) if result.kind == "table" else _columns(answer))
+        cells = result.kind == "table" and _states(", ".join(result.detail[0]), result.value, result.mcse)
+        part = _arrow(_from_rows(cells) if cells else _columns(answer))
         about = {"query": answer.name or answer.query, "method": answer.method, "exact": answer.exact}
         for at, (name, cell) in enumerate(about.items()):
             part = part.add_column(at, _unused(name, part.column_names), pa.repeat(cell, len(part)))
@@ -134,18 +135,13 @@ def _table(result: Result) -> Columns:
     return columns if result.mcse is None else columns | {_unused("mcse", columns): np.array(errors, float)}
 
 
-def _stacked_table(result: Result) -> Columns:
-    return _from_rows(_states(", ".join(result.detail[0]), result.value, result.mcse))
-
-
 def _states(name: str, table: Any, errors: Any) -> Iterator[Columns]:
     for keys, share, error in table_cells(table, errors):
         yield {"variable": name, "state": ", ".join(keys), "probability": share, "mcse": error}
 
 
 def _summary(value: dict[str, Any], errors: Any) -> Columns:
-    numbers = value["mean"], value["sd"], value["median"], *value["interval"]
-    return dict(zip(_SUMMARY, numbers, strict=True)) | {"mcse": errors and errors["mean"]}
+    return dict(zip(_SUMMARY, unpacked(value), strict=True)) | {"mcse": errors and errors["mean"]}
 
 
 def _several(result: Result) -> Columns:

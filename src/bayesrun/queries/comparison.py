@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from bayesrun.algebra.arrays import known
-from bayesrun.algebra.evaluate import Values, evaluate
 from bayesrun.algebra.graph import Array
 from bayesrun.distributions.wrappers import Censored
 from bayesrun.errors import BayesError, DataError, ModelError, Source, Span, WithheldError
@@ -18,6 +17,7 @@ from bayesrun.model.model import Model
 from bayesrun.planner.planner import Planner
 from bayesrun.posteriors.base import Estimate, Settings
 from bayesrun.queries.functions.validation import pointwise, standard_error
+from bayesrun.queries.quantities import observed_values
 from bayesrun.queries.question import Context, Result, least_exact, plain
 from bayesrun.queries.reply import Reply
 from bayesrun.syntax import nodes as ast
@@ -103,8 +103,7 @@ def _data(model: Model) -> tuple[np.ndarray, set[str]]:
     """Every number that a likelihood is on, and in words what is observed or censored."""
     parts, texts = [np.empty(0)], {event.text for event in model.observed.events}
     for law in (law for law in model.laws if law.observed):
-        gaps: Values = {variable: np.full((1, variable.size), math.nan) for variable in law.variables}
-        values = evaluate(Array(law.value.expr, (law.plate, *law.value.dims)), gaps).ravel()
+        values = observed_values(law).ravel()
         parts.append(np.array([law.summary.rows, law.summary.mean]) if law.summary else values[~np.isnan(values)])
         if isinstance(d := law.distribution, Censored):
             for side, flag in ("at least", d.right), ("at most", d.left):

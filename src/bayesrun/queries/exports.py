@@ -12,6 +12,7 @@ import numpy as np
 
 from bayesrun.algebra.build import where
 from bayesrun.algebra.graph import Array
+from bayesrun.backends.factor_graph.grounding import Grounding
 from bayesrun.errors import Declined, ModelError
 from bayesrun.formats.disk import extension
 from bayesrun.formats.networks import write_network
@@ -69,10 +70,25 @@ def as_text_network(model: Model, name: str) -> Network:
     return Network(name, tuple(nodes[own] for own in model.by_name))
 
 
+def _grounded(model: Model) -> tuple[Grounding, dict[int, tuple[tuple[int, ...], Any]]]:
+    """As full tables however large, but for noisy-max nodes, which are returned with their parents by number."""
+    grounding, noisy = Grounding(model.elements), {}
+    grounding.comfortable = math.inf
+    for law in model.laws:
+        if isinstance(law, TableLaw) and isinstance(law.table, NoisyMax):
+            *parents, child = (grounding.numbers[column.variable, 0] for column in (*law.given, law.child))
+            noisy[child] = tuple(parents), law.table
+        else:
+            grounding.add_law(law)
+    for factor in model.factors:
+        grounding.add_factor(factor)
+    for potential in model.potentials:
+        grounding.add_potential(potential)
+    return grounding, noisy
+
+
 def as_network(model: Model, name: str) -> Network:
     """Every element as a node with a table of numbers."""
-    from bayesrun.backends.factor_graph.grounding import Grounding
-
     for variable in model.variables:
         if not variable.finite:
             if variable.range is None and not model.laws:
@@ -86,26 +102,13 @@ def as_network(model: Model, name: str) -> Network:
         return as_graph(model, name)
     for seen in model.observations:
         raise ModelError("a network file cannot hold a likelihood", seen.law.span, "make it a node, and `observe` it")
-    grounding = Grounding(model.elements)
-    grounding.comfortable = math.inf
     names, diagram = list(model.by_name), model.diagram
-    tables: dict[int, tuple[tuple[int, ...], Any]] = {}
     try:
-        for law in model.laws:
-            if isinstance(law, TableLaw) and isinstance(law.table, NoisyMax):
-                *parents, child = (grounding.numbers[column.variable, 0] for column in (*law.given, law.child))
-                tables[child] = tuple(parents), law.table
-            else:
-                grounding.add_law(law)
-        for factor in model.factors:
-            grounding.add_factor(factor)
-        for potential in model.potentials:
-            grounding.add_potential(potential)
+        grounding, tables = _grounded(model)
         utilities = {label: grounding.table_of(own) for label, own in (diagram.utilities if diagram else {}).items()}
     except Declined as declined:
-        raise ModelError(
-            f"the model cannot be saved as tables, because {declined.message}", hint="keep it as `.bayes` text"
-        ) from None
+        message = f"the model cannot be saved as tables, because {declined.message}"
+        raise ModelError(message, hint="keep it as `.bayes` text") from None
     factors = []
     for scope, table, conditional, logarithmic in grounding.factors:
         if conditional:

@@ -181,7 +181,7 @@ def test_a_tornado_has_one_bar_for_each_free_number():
 
 def test_a_policy_marks_the_best_choice():
     test, _ = (chart for chart, _ in pictures_of(example("wildcatter").query("policy()")))
-    assert (test.labels, test.values.tolist(), test.chosen) == (["false", "true"], [20, pytest.approx(22.5)], [0, 1])
+    assert (test.labels, test.values.tolist(), test.chosen) == (["false", "true"], pytest.approx([20, 22.5]), [0, 1])
 
 
 def test_the_graph_has_marginals_and_evidence():

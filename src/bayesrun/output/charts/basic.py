@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from bayesrun.algebra.operations import Floats
+from bayesrun.output.charts.axes import finish, name_rows, numbered, rows_high
 from bayesrun.output.charts.style import (
     BLUE,
     FAINT,
@@ -18,11 +19,7 @@ from bayesrun.output.charts.style import (
     ORANGE,
     PALE,
     WIDTH,
-    finish,
-    name_rows,
-    numbered,
     percent,
-    rows_high,
     shortened,
 )
 from bayesrun.output.outline import Outline

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.path import Path
 
 _NAME, _SMALL, _ROW, _INSET, _SKETCH = 9.0, 8.0, 11.0, 6.0, 18.0
-_MOST_STATES, MOST_IN_FULL, _LOOP = 6, 60, 13.0
+_MOST_STATES, MOST_IN_FULL, _LONGEST_NAME, _LOOP = 6, 60, 24, 13.0
 _FILLS = {"chance": "white", "decision": "#dff0e6", "utility": "#fdebcf", "factor": INK}
 _SHADED, _BAR, _SHADED_BAR = "#d3d8dd", "#9cc5e8", "#a4adb6"
 
@@ -116,13 +116,10 @@ class Graph:
         width, height = (self.high - self.low) / 72
         return width, height
 
-    def _label(self, node: Node) -> str:
-        return shortened(node.name, 24)
-
     def _size(self, node: Node) -> Point:
         if node.kind == "factor":
             return 8, 8
-        width, height = _width(self._label(node), _NAME, not self.compact), _NAME + 10
+        width, height = _width(shortened(node.name, _LONGEST_NAME), _NAME, not self.compact), _NAME + 10
         if self.compact:
             height += 8 * bool(node.chances)
         else:
@@ -195,7 +192,7 @@ class Graph:
         if node.kind == "factor":
             return []
         y = y if node.kind == "utility" else y - height / 2 + 9.5
-        write(x, y, self._label(node), _NAME, weight="normal" if self.compact else "bold")
+        write(x, y, shortened(node.name, _LONGEST_NAME), _NAME, weight="normal" if self.compact else "bold")
         if self.compact:
             step = min(9, inner / max(1, len(node.chances)))
             most = max((chance for _, chance in node.chances), default=1)

@@ -8,22 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from bayesrun.algebra.operations import Floats
+from bayesrun.output.charts.axes import finish, key, name_rows, numbered, rows_high
 from bayesrun.output.charts.basic import Spread
-from bayesrun.output.charts.style import (
-    BLUE,
-    FAINT,
-    HEIGHT,
-    ORANGE,
-    PALE,
-    SERIES,
-    WIDTH,
-    finish,
-    key,
-    name_rows,
-    numbered,
-    rows_high,
-    shortened,
-)
+from bayesrun.output.charts.style import BLUE, FAINT, HEIGHT, ORANGE, PALE, SERIES, WIDTH, shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

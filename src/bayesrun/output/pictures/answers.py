@@ -24,7 +24,7 @@ from bayesrun.output.charts.series import Band, Shares, Track
 from bayesrun.output.charts.style import SERIES, Picture
 from bayesrun.output.numbers import probability
 from bayesrun.output.pictures.arrays import MOST_ROWS, Family, extremes, families, matrix_picture, spread_picture
-from bayesrun.output.pictures.densities import lone_density, number_density, summary_density
+from bayesrun.output.pictures.densities import density, lone_density, marks, number_density
 from bayesrun.output.pictures.diagram import timely
 from bayesrun.output.pictures.inquiry import Inquiry, looking, reason, without_prior
 from bayesrun.output.pictures.predictions import readings
@@ -60,6 +60,11 @@ class _Chooser:
         self.inquiry = None if answer.origin is None else Inquiry(*answer.origin())
         self.function = self.inquiry.function if self.inquiry else answer.query.partition("(")[0]
 
+    @property
+    def with_evidence(self) -> Inquiry | None:
+        """The inquiry, if there is a prior to set beside its answer."""
+        return self.inquiry if self.inquiry and self.function != "filter" and self.inquiry.has_evidence else None
+
     @cached_property
     def timely(self) -> set[str]:
         """The names of arrays whose first index is time."""
@@ -75,7 +80,7 @@ class _Chooser:
     def summary(self) -> Iterator[Picture]:
         found, summary = Picture(None), self.result.numbers
         if self.inquiry and self.inquiry.subjects and self.function != "filter":
-            found = summary_density(self.inquiry, *self.inquiry.subjects[0][:2], summary)
+            found = density(self.inquiry, *self.inquiry.subjects[0][:2], *marks(summary))
         elif isinstance(self.result.detail, Marginal):
             found = lone_density(self.answer.query, self.result.detail, summary)
         yield found if found.chart else Picture(Forest("", [self.answer.query], _spread(summary[None])))
@@ -122,12 +127,12 @@ class _Chooser:
 
     def table(self) -> Iterator[Picture]:
         names, outer = self.result.detail
-        before = None if outer or self.function == "filter" else self._before(self.result.numbers.size)
+        before = None if outer else self._before(self.result.numbers.size)
         yield table_picture(self.answer, names, outer, before)
 
     def _before(self, count: int) -> Floats | None:
         """The same probabilities with no evidence, if that is another answer and can be had."""
-        if (inquiry := self.inquiry) is None or not inquiry.has_evidence or not inquiry.subjects:
+        if (inquiry := self.with_evidence) is None or not inquiry.subjects:
             return None
         with suppress(BayesError):
             keys = [as_text(subject.value) for subject in inquiry.subjects]
@@ -178,7 +183,7 @@ class _Chooser:
         elif inquiry and self.function != "filter" and len(singles) <= _MOST_DENSITIES:
             for family in singles:
                 if (value := inquiry.single(family.name)) is not None:
-                    found = summary_density(inquiry, family.name, value, rows[family.places[0]])
+                    found = density(inquiry, family.name, value, *marks(rows[family.places[0]]))
                     if found.chart:
                         singles = [other for other in singles if other is not family]
                         yield found
@@ -198,7 +203,7 @@ class _Chooser:
         def intervals(prior: Posterior, xs: Sequence[Array]) -> Floats:
             return np.array([own.quantile(np.array([0.025, 0.5, 0.975])).value for own in prior.marginals(xs[0])])
 
-        if (inquiry := self.inquiry) is None or not inquiry.has_evidence or self.function == "filter":
+        if (inquiry := self.with_evidence) is None:
             return Picture(forest)
         values = [value for value in map(inquiry.single, forest.labels) if value is not None]
         if len(values) < len(forest.labels):
@@ -250,7 +255,7 @@ class _Chooser:
         return Picture(bars, caption)
 
     def _tables_before(self, names: list[str]) -> list[Floats] | None:
-        if (inquiry := self.inquiry) is None or not inquiry.has_evidence or self.function == "filter":
+        if (inquiry := self.with_evidence) is None:
             return None
         values = [inquiry.single(name) for name in names]
         elements = [place for value in values if value and value.states and (place := plain_element(value.expr))]

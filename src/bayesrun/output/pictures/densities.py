@@ -15,7 +15,7 @@ from bayesrun.model.expressions.values import Value
 from bayesrun.output.charts.basic import Density, Region
 from bayesrun.output.charts.style import Picture
 from bayesrun.output.numbers import number, probability
-from bayesrun.output.outline import Outline, View, bulk, outline
+from bayesrun.output.outline import View, bulk, outline
 from bayesrun.output.pictures.inquiry import Inquiry, Subject, reason, roughly, without_prior
 from bayesrun.posteriors.base import Marginal, Posterior
 from bayesrun.queries.reply import Reply
@@ -29,10 +29,10 @@ def _points(marginal: Marginal) -> int:
     return _POINTS if marginal.form or marginal.discrete else _POINTS * 5 // 8
 
 
-def _widened(view: View, marks: Sequence[float], prior: View | None, discrete: bool) -> View:
-    """To take in the marks and the prior, but not so far that the posterior is squashed."""
+def _widened(view: View, points: Sequence[float], prior: View | None, discrete: bool) -> View:
+    """To take in some points and the prior, but not so far that the posterior is squashed."""
     low, high, log = view
-    room, wanted = high - low, list(marks)
+    room, wanted = high - low, list(points)
     if log:
         return View(max(min([low, *wanted]), low**2 / high), min(max([high, *wanted]), high**2 / low), True)
     if prior is not None:
@@ -82,25 +82,17 @@ def density(
         return Picture(None, f"There is no picture of `{name}`: {reason(error)}.")
 
 
-def _marks(summary: Floats) -> tuple[Region, tuple[float, str]]:
+def marks(summary: Floats) -> tuple[Region, tuple[float, str]]:
     _, _, median, low, high = summary.tolist()
     return Region(low, high, "95% interval"), (median, "median")
-
-
-def summary_density(inquiry: Inquiry, name: str, value: Value, summary: Floats) -> Picture:
-    return density(inquiry, name, value, *_marks(summary))
 
 
 def lone_density(name: str, marginal: Marginal, summary: Floats) -> Picture:
     """Of a distribution that the answer holds, and that has no prior to stand beside."""
     with suppress(BayesError):
         if shape := outline(marginal, bulk(marginal, may_log=True), _points(marginal)):
-            return Picture(Density(name, shape, "distribution", None, *_marks(summary)))
+            return Picture(Density(name, shape, "distribution", None, *marks(summary)))
     return Picture(None)
-
-
-def sketch(marginal: Marginal) -> Outline | None:
-    return outline(marginal, bulk(marginal), 32)
 
 
 def number_density(inquiry: Inquiry, answer: Reply) -> Picture | None:
@@ -122,9 +114,9 @@ def number_density(inquiry: Inquiry, answer: Reply) -> Picture | None:
         return density(inquiry, name, value, Region(found[0], found[1], f"{100 * at:g}% {kind}"))
     if function == "cdf":
         return density(inquiry, name, value, Region(-math.inf, at, f"probability {probability(float(found))}"))
-    marks = {"E": "mean", "mode": "mode", "quantile": f"{100 * at:g}% quantile"}
-    if function in marks:
-        return density(inquiry, name, value, mark=(float(found), marks[function]))
+    labels = {"E": "mean", "mode": "mode", "quantile": f"{100 * at:g}% quantile"}
+    if function in labels:
+        return density(inquiry, name, value, mark=(float(found), labels[function]))
     return density(inquiry, name, value, mark=(at, f"at {number(at)}")) if function == "pdf" else None
 
 

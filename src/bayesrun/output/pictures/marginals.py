@@ -14,7 +14,7 @@ from bayesrun.model.series import Series
 from bayesrun.model.variables import RandomVariable
 from bayesrun.output.charts.graph import Node
 from bayesrun.output.numbers import number
-from bayesrun.output.pictures.densities import sketch
+from bayesrun.output.outline import bulk, outline
 from bayesrun.output.pictures.inquiry import looking, modest, reason, roughly
 from bayesrun.output.pictures.tables import as_counts
 from bayesrun.posteriors.base import Posterior
@@ -74,7 +74,7 @@ def _with_marginal(context: Context, variable: RandomVariable, node: Node) -> No
         if low * high > 0:  # so that an end near zero is not rounded to it
             doubts = np.fmin(doubts, np.abs([low, high]) / 2)
         ends = map(number, (float(low), float(high)), doubts.tolist())
-        shape = sketch(marginal)
+        shape = outline(marginal, bulk(marginal), 32)
         return node._replace(
             remark="≈ " * (errors is not None) + " to ".join(ends),
             sketch=shape.lumped() if shape and shape.lumped().any() else None,

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from bayesrun.algebra.evaluate import Values, evaluate
+from bayesrun.algebra.evaluate import evaluate
 from bayesrun.algebra.graph import Array, Variable
 from bayesrun.algebra.operations import Floats
 from bayesrun.errors import BayesError, Declined, WithheldError
@@ -23,7 +23,7 @@ from bayesrun.output.pictures.diagram import timely
 from bayesrun.output.pictures.inquiry import looking, reason, with_options_of
 from bayesrun.posteriors.base import Posterior
 from bayesrun.posteriors.sampled.draws import Draws
-from bayesrun.queries.functions.runs import whole_run
+from bayesrun.queries.quantities import observed_values, whole_run
 from bayesrun.queries.question import Context
 from bayesrun.queries.reply import Reply
 
@@ -31,12 +31,6 @@ _REPLICATES, _FEWEST_REPLICATES, _MOST_NUMBERS = 1000, 200, 4_000_000
 _MOST_ROWS, _FEW_ROWS, _MOST_CHECKS, _MOST_COLUMNS, _MOST_BINS = 5000, 30, 6, 4, 24
 _MOST_DOUBTED = 200
 _LEVELS = np.array([0.025, 0.5, 0.975])
-
-
-def _data(law: Law) -> Floats:
-    """A row for each of the law's, with NaN in the gaps."""
-    gaps: Values = {variable: np.full((1, variable.size), np.nan) for variable in law.variables}
-    return evaluate(Array(law.value.expr, (law.plate, *law.value.dims)), gaps).reshape(law.plate.size, -1)
 
 
 def readings(model: Model, family: Family) -> Floats | None:
@@ -47,7 +41,7 @@ def readings(model: Model, family: Family) -> Floats | None:
             (variable, positions), along = read, read[0].domain[0]
             if isinstance(along, range) and len(np.unique(positions)) == len(positions):
                 found = np.full(variable.size, np.nan)
-                found[positions] = _data(law)[:, 0]
+                found[positions] = observed_values(law)[:, 0]
                 return np.asarray(found[family.steps.astype(np.intp) - along.start])
     return None
 
@@ -76,7 +70,7 @@ def _check(context: Context, seen: Observation) -> Iterator[Picture]:
     if places.size > _MOST_ROWS and (count := max(1, _MOST_ROWS // places.shape[1])) < law.plate.size:
         rows = np.sort(np.random.default_rng(context.settings.seed).choice(law.plate.size, count, replace=False))
         law, places, caveat = law.restrict(rows), places[rows], f" A random {count:,} of {len(places):,} rows are used."
-    known = ~np.isnan(data := _data(law).ravel())
+    known = ~np.isnan(data := observed_values(law).ravel())
     if not known.any():
         raise Declined("none of it is observed")
     replicates, data = _replicates(context, law)[:, known], data[known]

@@ -17,8 +17,8 @@ from bayesrun.model.expressions.written import arguments
 from bayesrun.model.series import LONG, Series
 from bayesrun.model.variables import Chained, Element, RandomVariable, Run, reading
 from bayesrun.posteriors.base import Estimate
-from bayesrun.queries.functions.runs import long_run, unknown_part, whole_run
 from bayesrun.queries.packed import Assignment
+from bayesrun.queries.quantities import long_run, unknown_part, whole_run
 from bayesrun.queries.question import Context, Question, Result, plain
 from bayesrun.queries.scope import QueryScope
 from bayesrun.syntax import nodes as ast

@@ -20,10 +20,9 @@ from bayesrun.model.model import Model
 from bayesrun.model.variables import ElementNames, RandomVariable
 from bayesrun.posteriors.base import MOST_INTEGRATED, Estimate, Marginal, Posterior
 from bayesrun.posteriors.marginals import Marginals
-from bayesrun.queries.functions.runs import long_run
 from bayesrun.queries.functions.tables import StateTables, long_tables, table_question
 from bayesrun.queries.packed import Summaries, form_value, summarised
-from bayesrun.queries.quantities import Quantity, is_event, names_of
+from bayesrun.queries.quantities import Quantity, is_event, long_run, names_of
 from bayesrun.queries.question import Context, Question, Result, all_planned, joined, resting_on
 from bayesrun.queries.rows.scorers import summaries_for_rows
 from bayesrun.queries.scope import QueryScope, is_random

@@ -53,6 +53,9 @@ def _probability(scope: QueryScope, node: ast.Call) -> Question:
                 event = test & (ONE if event is None else event)
         else:
             inner += _keys(argument, value)
+    for name, _ in outer:
+        if name.partition("[")[0] in scope.model.names.declarations.decisions:
+            scope.shared.notes.append(f"`{name}` follows the best policy; to set it, name a state")
     question = table_question(outer, inner, event, node.span.text)
     given = [Array(key.expr) for _, key in outer]
     return scope.finish(question, [*question.targets, *given], conditions)

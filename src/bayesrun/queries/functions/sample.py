@@ -20,8 +20,8 @@ from bayesrun.model.series import Series
 from bayesrun.model.variables import RandomVariable, Run
 from bayesrun.planner.routes import is_long_chain
 from bayesrun.posteriors.base import EXACT, Posterior
-from bayesrun.queries.functions.runs import whole_run
 from bayesrun.queries.packed import Draws
+from bayesrun.queries.quantities import whole_run
 from bayesrun.queries.question import Context, Question, Result
 from bayesrun.queries.rows.sinks import Rows
 from bayesrun.queries.scope import QueryScope

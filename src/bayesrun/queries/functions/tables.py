@@ -15,12 +15,12 @@ from bayesrun.algebra.build import flat_position, lookup
 from bayesrun.algebra.graph import Array, Expr
 from bayesrun.algebra.operations import Floats
 from bayesrun.errors import InferenceError, WithheldError
-from bayesrun.model.conditions import Conditions, Event, plain_element
+from bayesrun.model.conditions import Conditions, Event
 from bayesrun.model.expressions.values import Value, require_array
 from bayesrun.model.variables import Element, Run, finite_index, reading
 from bayesrun.posteriors.base import EXACT, Estimate, Posterior
-from bayesrun.queries.functions.runs import unknown_part
 from bayesrun.queries.packed import Tables
+from bayesrun.queries.quantities import unknown_part
 from bayesrun.queries.question import Context, Question, Result, RowAnswers, joined, plain
 from bayesrun.queries.rows.scorers import table_scorer
 
@@ -48,6 +48,7 @@ def table_question(
     states = [key.states or () for _, key in (*outer, *inner)]
     arrays = [*(key.array for _, key in (*outer, *inner)), *([] if event is None else [Array(event)])]
     sizes = [*map(len, states), *([] if event is None else [2])]
+    require_array(sizes, "this table")
     rows = math.prod(sizes[: len(outer)])
     cells = slice(None) if event is None else slice(1, None, 2)  # those in which the event holds
 
@@ -70,7 +71,6 @@ def table_question(
 
     def run(context: Context) -> Result:
         context.settings.budget.require(30 * math.prod(sizes), "this table")
-        require_array(sizes, "this table")
         joint, method, errors, notes = context.ask(arrays, ask)
         if outer:
             joint = (magnified(context, joint) if method in EXACT else joint).reshape(rows, -1)
@@ -79,9 +79,6 @@ def table_question(
             if np.isnan(totals).any():
                 cause = "are impossible" if errors is None else "were never drawn"
                 notes = (*notes, f"the table has NA where the states after `|` {cause}")
-        if diagram := outer and context.planner.model.diagram:
-            chosen = (name for name, key in outer if plain_element(key.expr) in diagram.known)
-            notes = (*notes, *(f"`{name}` follows the best policy; to set it, name a state" for name in chosen))
         table = joint.ravel()[cells]
         value = _nested(plain(table) if outer else table.tolist(), states)
         errors = None if errors is None else _nested(plain(errors.ravel()[cells]), states)
@@ -105,6 +102,24 @@ def _heading(names: Sequence[str], states: Sequence[str], outer: int) -> str:
     return f"P({', '.join(parts[outer:])}{' | ' * bool(outer)}{', '.join(parts[:outer])})"
 
 
+def _with_known(
+    context: Context, unknown: Sequence[Element], arrays: Sequence[Array], held: np.ndarray | None, size: int
+) -> Estimate:
+    """A row of probabilities for each element of a variable. `held` has each one's state, or -1 if it is `unknown`."""
+    found = Estimate(np.empty(0), "graph")
+    if unknown:
+        found = context.ask(arrays, lambda posterior, _: posterior.state_tables(unknown))
+
+    def rows(entries: Floats, certain: float) -> Floats:
+        if held is None:
+            return entries.reshape(-1, size)
+        whole: Floats = certain * (held[:, None] == np.arange(size))
+        whole[held < 0] = entries.reshape(-1, size)
+        return whole
+
+    return found._replace(value=rows(found.value, 1.0), mcse=None if found.mcse is None else rows(found.mcse, 0.0))
+
+
 class StateTables:
     """The marginals of elements with states. On a network, one pass gives them all."""
 
@@ -125,20 +140,19 @@ class StateTables:
         return self._result(elements, found)
 
     def _result(self, elements: Sequence[Element], found: Estimate) -> Result:
-        errors = None if found.mcse is None else self._arrange(elements, found.mcse.tolist())
-        return Result(self._arrange(elements, found.value.tolist()), found.method, "several", errors, found.notes)
+        errors = None if found.mcse is None else self._arrange(elements, found.mcse.ravel().tolist())
+        return Result(
+            self._arrange(elements, found.value.ravel().tolist()), found.method, "several", errors, found.notes
+        )
 
     def _of_variable(self, context: Context, elements: list[Element]) -> Result:
         known = context.whole().conditions.known
-        results, size = [], len(elements[0][0].outcomes)
-        if unknown := [place for place in elements if place not in known]:
-            found = context.ask(reading(unknown), lambda posterior, _: posterior.state_tables(unknown))
-            results.append(self._result(unknown, found))
-        if certain := [place for place in elements if place in known]:
-            chances = [float(at == known[place]) for place in certain for at in range(size)]
-            results.append(self._result(certain, Estimate(np.array(chances), "graph")))
-        whole = joined(results)
-        return whole._replace(content={self.names[place]: whole.value[self.names[place]] for place in elements})
+        unknown, held = (
+            [place for place in elements if place not in known],
+            [known.get(place, -1) for place in elements],
+        )
+        found = _with_known(context, unknown, reading(unknown), np.array(held), len(elements[0][0].outcomes))
+        return self._result(elements, found)
 
     def for_rows(self, context: Context, columns: Sequence[Element]) -> RowAnswers | None:
         elements = list(self.names)
@@ -159,20 +173,9 @@ def long_tables(run: Run, names: Sequence[str], targets: tuple[Array, ...]) -> Q
 
     def answer(context: Context) -> Result:
         wanted, known = unknown_part(run, context.whole().conditions)
-        found = Estimate(np.empty(0), "graph")
-        if wanted:
-            found = context.ask(wanted.arrays, lambda posterior, _: posterior.state_tables(wanted))
-
-        def arranged(entries: Floats, certain: float) -> Tables:
-            rows = entries.reshape(-1, len(states))
-            if known is not None:
-                whole = certain * (known[:, None] == np.arange(len(states)))
-                whole[known < 0] = rows
-                rows = whole
-            return Tables(names, states, rows)
-
-        errors = None if found.mcse is None else arranged(found.mcse, 0.0).value
-        return Result(arranged(found.value, 1.0), found.method, "several", errors, found.notes)
+        found = _with_known(context, wanted, wanted.arrays, known, len(states))
+        errors = None if found.mcse is None else Tables(names, states, found.mcse).value
+        return Result(Tables(names, states, found.value), found.method, "several", errors, found.notes)
 
     if not run.variable.states:
         return Question(answer, None, targets)

@@ -21,20 +21,17 @@ from bayesrun.queries.question import Answered, Context, Question, Remake, Resul
 def match_names(exact: Mapping[str, T], columns: Sequence[str], what: str) -> dict[str, T]:
     """Columns match variables by name, or in another letter case where only one can be meant."""
     matched = {column: exact[column] for column in columns if column in exact}
-    if len(matched) < len(columns):
-        folded: dict[str, list[T]] = {}
-        for name, place in exact.items():
-            folded.setdefault(_folded(name), []).append(place)
-        for column in columns:
-            if column not in matched and (found := folded.get(_folded(column))):
-                rivals = [own for own, place in matched.items() if place == found[0]]
-                if len(found) > 1 or rivals:
-                    fault = (
-                        "could be more than one variable" if found[1:] else f"and `{rivals[0]}` name the same variable"
-                    )
-                    hint = "spell the heading exactly as the variable is"
-                    raise DataError(f"in {what}, the column `{column}` {fault}", hint=hint)
-                matched[column] = found[0]
+    folded: dict[str, list[T]] = {}
+    for name, place in exact.items() if len(matched) < len(columns) else ():
+        folded.setdefault(_folded(name), []).append(place)
+    for column in columns:
+        if column not in matched and (found := folded.get(_folded(column))):
+            rivals = [own for own, place in matched.items() if place == found[0]]
+            if found[1:] or rivals:
+                fault = "could be more than one variable" if found[1:] else f"and `{rivals[0]}` name the same variable"
+                hint = "spell the heading exactly as the variable is"
+                raise DataError(f"in {what}, the column `{column}` {fault}", hint=hint)
+            matched[column] = found[0]
     return matched
 
 

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesrun.algebra.operations import Floats
-from bayesrun.errors import Impossible, LimitError
+from bayesrun.errors import Impossible, LimitError, listing
 from bayesrun.limits import Budget
 from bayesrun.model.conditions import Conditions
 from bayesrun.model.inputs import DataTable
-from bayesrun.model.variables import Element
+from bayesrun.model.variables import Element, name_of
 from bayesrun.native.tasks import Watch, spread
 from bayesrun.planner.situation import Situation
 from bayesrun.posteriors.base import MONTE_CARLO, Settings
@@ -145,7 +145,7 @@ class Together(_Run):
 
 
 class _Asker(NamedTuple):
-    """A question and where it is asked. Another process builds the model again, and finds the variables by number."""
+    """A question and where it is asked. Another process builds the model again, and finds the elements by name."""
 
     question: Question
     context: Context
@@ -153,11 +153,9 @@ class _Asker(NamedTuple):
     again: Remake | None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        number = {variable: at for at, variable in enumerate(self.context.planner.model.variables)}
-        findings = self.context.situation.conditions.findings
-        given = {(number[variable], position): value for (variable, position), value in findings.items()}
-        places = [(number[variable], position) for variable, position in self.places]
-        return _asker, (self.again, self.context.settings._replace(budget=Budget()), given, places)
+        given = {name_of(place): value for place, value in self.context.situation.conditions.findings.items()}
+        settings = self.context.settings._replace(budget=Budget())
+        return _asker, (self.again, settings, given, list(map(name_of, self.places)))
 
     @property
     def portable(self) -> bool:
@@ -165,18 +163,12 @@ class _Asker(NamedTuple):
         return self.again is not None and situation == Situation(Conditions(situation.conditions.findings))
 
 
-def _asker(
-    again: Remake,
-    settings: Settings,
-    given: Mapping[tuple[int, int], float],
-    places: Sequence[tuple[int, int]],
-) -> _Asker:
+def _asker(again: Remake, settings: Settings, given: Mapping[str, float], names: Sequence[str]) -> _Asker:
     planner, question = again()
-    variables = list(planner.model.variables)
-    findings = {(variables[number], position): value for (number, position), value in given.items()}
-    situation = Situation(Conditions(findings))
+    places = planner.model.by_name
+    situation = Situation(Conditions({places[name]: value for name, value in given.items()}))
     context = Context(planner, settings, situation, premise=situation)
-    return _Asker(question, context, [(variables[number], position) for number, position in places], again)
+    return _Asker(question, context, [places[name] for name in names], again)
 
 
 def _answer(asker: _Asker, rows: Floats, watch: Watch) -> list[Result | None]:
@@ -215,13 +207,12 @@ class OneByOne(_Run):
         sheet = _Sheet(named() if named else None)
         parts = ((part, self._batch(part)) for part in table.batches())
         if sink is not None:
-            sink(Rows(sheet.columns(results), part) for part, results in parts)
+            sink(Rows(sheet.columns(results, self._notes), part) for part, results in parts)
             return self._result(self._methods, self._notes, self._worst_error)
         results = [result for _, own in parts for result in own]
-        return self._result(self._methods, self._notes, self._worst_error)._replace(
-            content=[None if result is None else result.value for result in results],
-            table=partial(sheet.joined, results, table),
-        )
+        values = [None if result is None else result.value for result in results]
+        whole = self._result(self._methods, self._notes, self._worst_error)
+        return whole._replace(content=values, table=partial(sheet.joined, results, table))
 
     def _batch(self, part: DataTable) -> list[Result | None]:
         if len(self._results) > _MOST_REMEMBERED:
@@ -258,17 +249,20 @@ class _Sheet:
     def __init__(self, named: Sequence[str] | None) -> None:
         self._named, self._headings = named, list[str]()
 
-    def columns(self, results: Sequence[Result | None]) -> dict[str, Any]:
+    def columns(self, results: Sequence[Result | None], notes: dict[str, None]) -> dict[str, Any]:
         rows = [{} if result is None else dict(self._cells(result)) for result in results]
-        self._headings = self._headings or list(dict.fromkeys(heading for row in rows for heading in row))
-        columns = {heading: [row.get(heading) for row in rows] for heading in self._headings or self._named or ()}
+        found = dict.fromkeys(heading for row in rows for heading in row)
+        self._headings = self._headings or list(found or self._named or ())
+        if late := sorted(found.keys() - self._headings):
+            notes[f"columns that the first rows lack are left out: {listing(map('`{}`'.format, late))}"] = None
+        columns = {heading: [row.get(heading) for row in rows] for heading in self._headings}
         return {
             name: np.array(own, object if any(isinstance(cell, str) for cell in own) else float)
             for name, own in columns.items()
         }
 
     def joined(self, results: Sequence[Result | None], table: DataTable) -> dict[str, Any]:
-        return Rows(self.columns(results), table).joined()
+        return Rows(self.columns(results, {}), table).joined()
 
     def _cells(self, result: Result) -> Iterator[tuple[str, Any]]:
         if result.kind == "several" and self._named is not None:
