@@ -32,6 +32,7 @@ from bayesrun.model.expressions.labels import as_number
 _HEAD = 1 << 20  # A smaller file is read at once.
 _BLOCK = 1 << 20
 _TAIL = 1 << 16
+_SAMPLE_CELLS = 2000
 _ENCODED = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -163,7 +164,8 @@ class _DelimitedStore(FileStore):
     @cached_property
     def _sample(self) -> list[Counter[str]]:
         """For each column, the texts of its first cells."""
-        columns = list(zip(*islice(self._checked_rows(), 1000), strict=True)) or [()] * len(self._names)
+        rows = islice(self._checked_rows(), max(100, _SAMPLE_CELLS // len(self._names)))
+        columns = list(zip(*rows, strict=True)) or [()] * len(self._names)
         return list(map(Counter, columns))
 
     @cached_property
@@ -253,7 +255,7 @@ def _cheapest_type(sample: Counter[str], mark: Mark | None) -> Any:
     texts = _present(sample)
     if _are_numbers(texts, mark) and not all(map(str.isdigit, texts)) and not any(map(is_padded, texts)):
         return pa.float64()
-    return _ENCODED if 10 * len(sample) <= sample.total() else pa.string()
+    return _ENCODED if 4 * len(sample) <= sample.total() else pa.string()
 
 
 def _may_be_rounded(column: Any) -> bool:
