@@ -96,12 +96,7 @@ class Routes:
             try:
                 if route == "integration" and self._beyond_quadrature(bulky):
                     raise Declined("it has too many elements to integrate one by one")
-                posterior = (
-                    self._network(trace)
-                    if route == "network"
-                    else self._posterior(route, last.message if last else "", trace)
-                )
-                answer = question(posterior)
+                answer = question(posterior := self._posterior(route, last.message if last else "", trace))
             except Declined as declined:
                 last = declined
                 continue
@@ -121,7 +116,7 @@ class Routes:
         """The posterior of a chain or a Gaussian model, if that is the first that would be tried."""
         if (route := next(self._routes(), None)) not in ("chain", "gaussian"):
             raise Declined("it takes more than one pass")
-        return self._posterior(route, "", None)
+        return self._posterior(route)
 
     def log_evidence(self, trace: Trace | None) -> Estimate:
         def question(posterior: Posterior) -> Estimate:
@@ -140,15 +135,15 @@ class Routes:
         """Raise `Impossible` where an exact method shows that the evidence is."""
         with suppress(Declined, LimitError):
             if any(law.exact for law in self.problem.laws) or _has_normal_vectors(self.problem):
-                self._posterior("gaussian", "", None)
+                self._posterior("gaussian")
             elif is_network(self.problem):
                 if is_long_chain(self.problem):
                     with suppress(Declined):
-                        self._posterior("chain", "", None).log_evidence()
+                        self._posterior("chain").log_evidence()
                         return
                 Routes(self.problem, self.settings._replace(method="elimination"))._network(None).log_evidence()
             else:
-                self._posterior("integration", "", None).table([ONE], [2])
+                self._posterior("integration").table([ONE], [2])
 
     def _routes(self) -> Iterator[str]:
         problem, method = self.problem, self.settings.method
@@ -176,7 +171,7 @@ class Routes:
         problem = self.problem
         if self.settings.method or problem.conditions or bulky.isdisjoint(problem.variables):
             return False
-        if (smoothed := self._rewrites.smoothed) and bulky.intersection(problem.variables) <= {*smoothed.variables}:
+        if (smoothed := self._rewrites.smoothed) and bulky & {*problem.variables} <= {*smoothed.variables}:
             return False
         return self._rewrites.leave_evidence and all(law.distribution.proper for law in problem.laws)
 
@@ -184,9 +179,9 @@ class Routes:
         if self.settings.method in NETWORK:
             names = [f"`{variable.name}`" for variable in self.problem.variables if not variable.finite]
             return f"it needs variables with a list of states, and {listing(names, most=3)} cannot be listed"
-        return (
-            "every variable is discrete" if self.settings.method == "nuts" else "it does not serve queries of this kind"
-        )
+        if self.settings.method == "nuts":
+            return "every variable is discrete"
+        return "it does not serve queries of this kind"
 
     @cached_property
     def _grounding(self) -> Grounding:
@@ -216,14 +211,12 @@ class Routes:
         settings = self.settings._replace(method="elimination") if self._chained else self.settings
         return NetworkPosterior(self._grounding, Conditions(), settings, trace)
 
-    def _posterior(self, route: str, reason: str, trace: Trace | None) -> Posterior:
-        if trace is not None and route == "sampling":
-            why = (
-                "it was asked for"
-                if self.settings.method
-                else f"nothing exact applies: {listing([*self._rewrites.update.reasons, reason])}"
-            )
-            trace.chose(self.settings.method or "nuts", why, "; ".join(self._rewrites.prepared.describe()))
+    def _posterior(self, route: str, reason: str = "", trace: Trace | None = None) -> Posterior:
+        """`reason` is why the route before this one declined."""
+        if route == "network":
+            return self._network(trace)
+        if trace is not None and route == "sampling":  # first, since a plan stops there
+            self._explain_sampling(reason, trace)
         if reusing.get() and route == "sampling" and route not in self._made:
             raise Declined("it would have to be sampled, which no query has done")
         if reusing.get() and route == "integration" and isinstance(self._made.get("sampling"), Posterior):
@@ -263,19 +256,21 @@ class Routes:
             self._discrete[key] = Routes(problem, self.settings._replace(method=None), self._clock)
         return self._discrete[key].ask(question, None)
 
+    def _explain_sampling(self, reason: str, trace: Trace) -> None:
+        method, rewrites = self.settings.method, self._rewrites
+        why = "it was asked for" if method else f"nothing exact applies: {listing([*rewrites.update.reasons, reason])}"
+        trace.chose(method or "nuts", why, "; ".join(rewrites.prepared.describe()))
+
     def _explain_integration(self, trace: Trace) -> None:
         rows = sum(law.summary.rows if law.summary else law.plate.size for law in self.problem.laws if law.observed)
+        method = self.settings.method or "conjugate"
         if self._rewrites.leave_evidence:
             reasons, why = self._rewrites.update.reasons, "few enough dimensions remain to integrate over"
             trace.chose("quadrature", f"{listing(reasons)}, but {why}" if reasons else why)
         elif rows:
-            trace.chose(
-                self.settings.method or "conjugate",
-                "the priors are conjugate to the likelihood",
-                f"one pass over {rows:,} rows",
-            )
+            trace.chose(method, "the priors are conjugate to the likelihood", f"one pass over {rows:,} rows")
         else:
-            trace.chose(self.settings.method or "conjugate", "there are no data to condition on")
+            trace.chose(method, "there are no data to condition on")
 
     def _integrate(self) -> Posterior:
         from bayesrun.backends.integration.posterior import integrate

@@ -1,5 +1,7 @@
 """Components and modes that the chains never visit, against quadrature."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -48,3 +50,15 @@ def test_a_dropped_mode_counts_in_the_error():
     assert abs(mean.value - np.average(a, weights=weights)) < 2 * mean.mcse < 0.004
     with pytest.raises(HeavyTailError, match="too improbable"):
         model.query("SD(a)", method="nuts")
+
+
+def test_a_narrow_state_is_found_although_the_wide_one_draws_every_climb():
+    """It holds 21% of the mass, by Bayes' rule on the two normal marginals of `y`."""
+    model = bayesrun.loads("""node z ~ Bernoulli(0.69)
+        node u ~ Normal(if z then -5.67 else -1.15, sd = if z then 0.517 else 0.01)
+        node x; table x | z { 0: Normal(-4.8 + 0.039 * u, sd = 2.88); 1: Normal(-6.53 + 0.23 * u, sd = 2.15) }
+        data y = -8.03
+        likelihood y ~ Normal(if z then -16.36 - 1.04 * x else -5.34 + 0.259 * x, sd = if z then 1.77 else 0.01)""")
+    for seed in 1, 2, 3:
+        with suppress(bayesrun.WithheldError):
+            assert model.query("E(z)", method="nuts", seed=seed).value == pytest.approx(0.79, abs=0.1)

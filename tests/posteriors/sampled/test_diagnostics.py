@@ -22,8 +22,6 @@ PAIRS = [
     (lambda x: diagnostics.checks(x).tail, lambda x: arviz.ess(x, method="tail", prob=(0.05, 0.95))),
     (diagnostics.ess_mean, lambda x: arviz.ess(x, method="mean")),
     (diagnostics.mcse_mean, arviz.mcse),
-    (lambda x: diagnostics.mcse_quantile(x, 0.025), lambda x: arviz.mcse(x, method="quantile", prob=0.025)),
-    (lambda x: diagnostics.mcse_quantile(x, 0.5), lambda x: arviz.mcse(x, method="quantile", prob=0.5)),
 ]
 
 

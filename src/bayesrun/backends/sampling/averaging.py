@@ -58,10 +58,9 @@ def _over_law(moments: Moments, read: Take, law: Law) -> Moments | None:
     distribution = law.distribution.map(lambda expr: substitute(expr, {law.plate: law.row_of(read.position)}))
     wall = misused(distribution, {axis for expr in (*moments, read) for axis in expr.axes})
     line, own = affine(moments[0], {read.source}), distribution.moments()
-    if line and own and affine(moments[1], {read.source}) and not any(entry.summed for entry in line.entries):
+    if line and own and affine(moments[1], {read.source}):
         centred = Replacement({read.source: lambda _: b.where(wall, math.nan, own[0])})
-        slope = sum((entry.coefficient for entry in line.entries), b.ZERO)
-        return centred(moments[0]), centred(moments[1]) + slope**2 * own[1]
+        return centred(moments[0]), centred(moments[1]) + line.slope**2 * own[1]
     low, high, whole = range_of_support(distribution)
     if not (whole and high - low < _MOST_STATES):
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,16 +11,18 @@ from bayesrun.algebra import build as b
 from bayesrun.algebra.evaluate import Evaluator
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.sampling.nuts.trajectory import OUTSIDE
-from bayesrun.backends.sampling.search.guesses import scatter
+from bayesrun.backends.sampling.search.ascent import climb
+from bayesrun.backends.sampling.search.guesses import scatter, usable
 from bayesrun.backends.sampling.space.assembly import Tangled
 from bayesrun.backends.sampling.space.blocks import Form
 from bayesrun.backends.sampling.space.space import FIRST_WINDOW, Goal, Space
 from bayesrun.backends.sampling.summation.recovery import recover
 from bayesrun.errors import Declined, InferenceError
+from bayesrun.limits import Budget
 from bayesrun.model.laws import Problem
 from bayesrun.model.ranges import misused
 
-_LAST_WINDOW = 1 << 16
+_LAST_WINDOW, _MOST_STATES = 1 << 16, 32
 
 
 def generator(seed: int, purpose: str) -> np.random.Generator:
@@ -54,6 +57,15 @@ def widening(space: Space, rng: np.random.Generator, goal: Goal = "sample") -> I
             message = f"`{variable.name}` is a count that may be above {window:,}, which is too many values to sum over"
             raise Declined(message, variable.span, "bound it with `upper =`, or make it continuous")
         space = space_for(space.problem, space.form, 4 * window, goal)
+
+
+def with_each_state(space: Space, guesses: Floats, budget: Budget) -> Floats:
+    """More guesses: where climbs end while labels keep their states. Otherwise the widest state draws every climb."""
+    found, states = [*guesses], itertools.product(*(range(favour.size) for favour in space.favours))
+    for chosen, guess in zip(itertools.islice(states, _MOST_STATES * bool(space.favours)), itertools.cycle(guesses)):
+        only = {v: np.where(np.arange(v.size) == k, 0, -np.inf) for v, k in zip(space.favours, chosen, strict=True)}
+        found += [end for end in climb(space.density.given(only), guess[None], 200, budget)[0] if usable(space, end)]
+    return np.array(found)
 
 
 def fits_window(space: Space, positions: Floats, rng: np.random.Generator) -> bool:

@@ -13,12 +13,12 @@ from bayesrun.backends.sampling.ancestry import split
 from bayesrun.backends.sampling.causes import withheld
 from bayesrun.backends.sampling.chains import Chains
 from bayesrun.backends.sampling.completion import Completed, Completion
-from bayesrun.backends.sampling.preparation import fits_window, generator, misuses, space_for, widening
+from bayesrun.backends.sampling.preparation import fits_window, generator, misuses, space_for, widening, with_each_state
 from bayesrun.backends.sampling.remote import dropped_modes, rare_components
 from bayesrun.backends.sampling.search.starts import CHAINS, Start, find_start
 from bayesrun.backends.sampling.space.space import Space
 from bayesrun.backends.sampling.summation.thresholds import by_intervals
-from bayesrun.errors import InferenceError, listing
+from bayesrun.errors import listing
 from bayesrun.model.laws import Law, Problem
 from bayesrun.posteriors.base import Estimate, Posterior, Settings
 from bayesrun.posteriors.sampled.diagnostics import converged
@@ -57,7 +57,7 @@ def sample(prepared: Prepared, settings: Settings) -> Posterior:
     first, descendants = prepared.parts
     rng = generator(settings.seed, "starts")
     for space, guesses in widening(first, rng):
-        start = find_start(space, guesses, rng, settings.budget)
+        start = find_start(space, with_each_state(space, guesses, settings.budget), rng, settings.budget)
         if not fits_window(start.space, start.positions, rng):
             continue
         start = start._replace(notes=start.notes + prepared.notes)
@@ -125,7 +125,6 @@ class Sampled(Completed):
     def _bridge(self) -> Estimate:
         from bayesrun.backends.sampling.bridge import bridge
 
-        _require_proper(self._space.problem)
         while not (converged(self._draws.positions) or self.settings.unchecked) and self.grow():
             pass
         rng = generator(self.settings.seed, "bridge")
@@ -166,28 +165,17 @@ def _approximated(start: Start, descendants: Sequence[Law], settings: Settings) 
     count = settings.draws or (20_000 if space.dimension < 200 else _USUAL_DRAWS)
     positions: Floats = found.at(rng.permutation(scores_for(space.dimension, count, rng)))[None, :count]
 
-    def bound() -> Estimate:
-        _require_proper(space.problem)
-        return Estimate(found.bound, "variational", None, ("this is a lower bound on the log evidence",))
-
     return Completed(
         Completion(space, positions, descendants, settings),
         "variational",
         settings._replace(draws=count),
-        evidence=bound,
+        evidence=Estimate(found.bound, "variational", None, ("this is a lower bound on the log evidence",)),
         notes=(*start.notes, f"{note}; it is a {kind} normal approximation, whose own error is not measured"),
         steps=[
             *_plan(space, descendants, "Fit a normal distribution to"),
             f"The lower bound reached {found.bound:.6g}",
         ],
     )
-
-
-def _require_proper(problem: Problem) -> None:
-    for law in problem.laws:
-        if not law.distribution.proper:
-            message = f"there is no marginal likelihood, because the prior of `{law.name}` is improper"
-            raise InferenceError(message, law.span, "give it a proper prior")
 
 
 def _plan(space: Space, descendants: Sequence[Law], verb: str = "Sample") -> list[str]:

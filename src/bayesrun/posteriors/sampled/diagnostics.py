@@ -37,8 +37,9 @@ def checks(draws: Array) -> Checks:
         count, chains, length = halves.shape
         flat, size = halves.reshape(count, -1), chains * length
         order = _order(flat)
-        whole = (flat, order) if halves.size == block.size else (_in_order(block), None)
-        levels = np.hstack([_quantile(0.5, flat, order), _quantile(0.05, *whole), _quantile(0.95, *whole)])
+        every = block.reshape(count, -1)  # with the middle draws, which chains of odd length leave out of their halves
+        whole = every, order if halves.size == block.size else _order(every)
+        levels = np.stack([_quantile(0.5, flat, order), _quantile(0.05, *whole), _quantile(0.95, *whole)], axis=1)
         series, rhats = np.empty((count * SERIES, chains, length)), np.empty(count)
         work = np.empty(3 * size), np.empty(size, np.int64)
         rank(flat.ravel(), order.ravel(), levels.ravel(), _score_table(size), series.ravel(), rhats, *work, length)
@@ -62,18 +63,6 @@ def mcse_mean(draws: Array) -> Floats:
     return _for_each(lambda block: block.std(axis=(1, 2), ddof=1) / np.sqrt(_ess(_split(block))), draws)
 
 
-def mcse_quantile(draws: Array, probability: float) -> Floats:
-    def measure(block: Floats) -> Floats:
-        ordered = _in_order(block)
-        effective = _ess(_split(block <= _quantile(probability, ordered)).astype(float))
-        size, rows = ordered.shape[1], np.arange(len(block))
-        low, high = _beta_band(effective * probability + 1, effective * (1 - probability) + 1) * size - 1
-        first, last = np.floor(np.fmax(low, 0)).astype(int), np.ceil(np.fmin(high, size - 1)).astype(int)
-        return np.asarray((ordered[rows, last] - ordered[rows, first]) / 2)
-
-    return _for_each(measure, draws)
-
-
 def _for_each(measure: Callable[[Floats], Floats], draws: Array, results: tuple[int, ...] = ()) -> Floats:
     """Apply `measure` to blocks of shape (quantities, chains, draws) that fit in the processor's cache."""
     chains, length, *shape = draws.shape
@@ -95,16 +84,11 @@ def _split(block: Array) -> Array:
     return even.reshape(len(block), -1, half)
 
 
-def _in_order(block: Floats) -> Floats:
-    return np.sort(block.reshape(len(block), -1))
-
-
-def _quantile(probability: float, rows: Floats, order: Array | None = None) -> Floats:
-    """Of each row, which is in order unless `order` is given. np.quantile is slow to import numpy.ma."""
+def _quantile(probability: float, rows: Floats, order: Array) -> Floats:
+    """Of each row, which `order` sorts. np.quantile is slow to import numpy.ma."""
     below, fraction = divmod(probability * (rows.shape[1] - 1), 1)
-    ranks = [int(below), int(below) + (fraction > 0)]
-    low, high = rows[np.arange(len(rows))[:, None], ranks if order is None else order[:, ranks]].T
-    return np.asarray(np.where(low == high, low, (1 - fraction) * low + fraction * high)[:, None, None])
+    low, high = np.take_along_axis(rows, order[:, [int(below), int(below) + (fraction > 0)]], 1).T
+    return np.asarray(np.where(low == high, low, (1 - fraction) * low + fraction * high))
 
 
 def _order(rows: Floats) -> Array:
@@ -135,13 +119,3 @@ def _ess(block: Floats) -> Floats:
         effective_sizes(slow.ravel(), products.ravel(), rest, spare, length)
         sizes[sizes == UNFINISHED] = rest
     return sizes
-
-
-def _beta_band(a: Floats, b: Floats) -> Floats:
-    """The quantiles of each Beta(a, b) that match one normal sd either side, by quadrature, to spare SciPy's import."""
-    edges = np.log(a / b)[:, None] + np.sqrt(1 / a + 1 / b)[:, None] * np.linspace(-12, 12, 2001)
-    logits = (edges[:, 1:] + edges[:, :-1]) / 2
-    log_density = a[:, None] * logits - (a + b)[:, None] * np.log1p(np.exp(logits))
-    mass = np.exp(log_density - log_density.max(axis=1, keepdims=True)).cumsum(axis=1)
-    band = [np.interp([0.1586553, 0.8413447], row / row[-1], at[1:]) for row, at in zip(mass, edges, strict=True)]
-    return np.asarray(1 / (1 + np.exp(-np.transpose(band))))

@@ -18,6 +18,7 @@ from bayesrun.errors import InferenceError, WithheldError
 from bayesrun.model.laws import Problem
 from bayesrun.model.variables import Element, reading, runs_of
 from bayesrun.posteriors.base import Estimate, Marginal, Posterior, Settings, reusing
+from bayesrun.posteriors.sampled.diagnostics import converged
 from bayesrun.posteriors.sampled.marginal import SampledMarginal
 from bayesrun.posteriors.sampled.quantities import Quantities
 from bayesrun.posteriors.sampled.sample import Doubt, Sample
@@ -135,6 +136,8 @@ class Draws(Posterior):
     def trust(self, variables: Sequence[Variable]) -> None:
         """Check every element of some variables. An element that no law defines is NaN throughout."""
         for variable in variables:
+            if self.markov and converged(self.batch.values[variable]):
+                continue
             defined = np.flatnonzero(~np.isnan(np.fmax.reduce(self.batch.values[variable], (0, 1))))
             axis = Axis(len(defined))
             for block in self._blocks(Array(take(variable, Constant(defined, (axis,))), (axis,))):

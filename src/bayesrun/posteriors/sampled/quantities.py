@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bayesrun.algebra.build import sqrt, take
+from bayesrun.algebra.build import ZERO, sqrt, take
 from bayesrun.algebra.graph import Apply, Array, Expr, Variable, walk
 from bayesrun.algebra.operations import TESTS, Floats
 from bayesrun.errors import HeavyTailError, InferenceError
@@ -104,18 +104,19 @@ class Quantities:
     @np.errstate(all="ignore")
     def _measured(self, order: int, check: Callable[[Sample], Doubt | None] = lambda _: None) -> Moments:
         parts, name = self._parts(order), _MOMENTS[order][0]
-        (means, *spreads), notes, heavy, beyond = self._settled(parts, order, check)
+        means, spreads, notes, heavy, beyond = self._settled(parts, order, check)
         values, errors = mean, error = means.mean()
         missed = self._unvisited(parts, order, mean)
         hidden = beyond + missed
         if order == 2:
-            values, errors = np.sum([own.of(own.flat**2).mean() for own in (means.of(means.centred()), *spreads)], 0)
+            values, errors = means.of(means.centred() ** 2 + spreads**2).mean()
             hidden += 4 * error**2  # a nearly fair coin's squares hardly vary, but its variance moves with its mean
         if parts[0].expr.sources and (self.discrete or (not errors.all() and _branches(self.array.expr))):
             # Never having seen another value does not show that there is none.
             width = self.width if self.width < math.inf else 1
             hidden += ((errors == 0) | (self.discrete and width == 1)) * width**order / means.worth
-        few = (errors > values / 2) & (values > 0) & (not self.discrete)
+        signed = parts[0] is not self.array and range_of(self.array.expr).low < 0
+        few = (errors > values / 2) & (values > 0) & (not (self.discrete or signed))
         lacks = self._lacking(order)
         reasons = {  # the last that applies is given
             f"a few draws make up nearly all of the {name}": few.any() and few & (means.flat.min(0) > 0),
@@ -126,35 +127,45 @@ class Quantities:
         doubts = {position: reason for reason, flags in reasons.items() for position in np.flatnonzero(flags).tolist()}
         return Moments(values, np.hypot(errors, hidden), hidden, notes, doubts)
 
-    def _parts(self, order: int) -> list[Array]:
-        """The quantities themselves, or their conditional means and, where they matter, standard deviations."""
+    def _parts(self, order: int) -> tuple[Array, Array]:
+        """Their conditional means and, where those matter, standard deviations. Failing that, themselves and 0."""
         (mean, variance), dims = self.draws.averaged(self.array), self.array.dims
         if mean is not self.array.expr:
-            spreads = [Array(sqrt(variance), dims)] if order == 2 or self.width == math.inf else []
-            parts = [Array(mean, dims), *spreads]
+            parts = Array(mean, dims), Array(sqrt(variance) if order == 2 or self.width == math.inf else ZERO, dims)
             with suppress(InferenceError):
                 if all(np.isfinite(self.draws.sample(part).flat.sum()) for part in parts):
                     return parts
-        return [self.array]
+        return self.array, Array(ZERO, dims)
 
     def _settled(
-        self, parts: list[Array], order: int, check: Callable[[Sample], Doubt | None]
-    ) -> tuple[Sequence[Sample], tuple[str, ...], Any, Floats]:
-        """Samples and their notes, which tails are too heavy, and what may lie beyond the draws in the others.
+        self, parts: tuple[Array, Array], order: int, check: Callable[[Sample], Doubt | None]
+    ) -> tuple[Sample, Floats, tuple[str, ...], Any, Floats]:
+        """The means, spreads and notes; which tails are too heavy; and what may lie beyond the draws in the others.
 
         Draws are added while they might clear a tail.
         """
         draws, limit, heavy = self.draws, _MOMENTS[order][1], np.ones(self.size, bool)
         light = self.width < math.inf or (draws.problem is not None and light_mixture(draws.problem, self.array))
         while True:
-            found = (draws.trusted(part, lambda own: self._doubt(part, own) or check(own)) for part in parts)  # noqa: B023
-            samples, notes = zip(*found, strict=True)
-            tails = [np.zeros((3, self.size))] if light else [sample.tails(order, limit) for sample in samples]
-            low, high, beyond = np.max(tails, axis=0)
+            means, spreads, notes = self._trusted(parts, check)
+            low, high, beyond = np.zeros((3, self.size)) if light else means.tails(order, limit, spreads)
             heavy &= high >= limit
-            ample = max(sample.size for sample in samples) >= _TAIL_PATIENCE[draws.markov]
-            if ample or not (heavy & (low < 2 * limit)).any() or not draws.grow_if_able():
-                return samples, tuple(dict.fromkeys(sum(notes, ()))), heavy, beyond
+            unclear = (heavy & (low < 2 * limit)).any()
+            if not unclear or means.size >= _TAIL_PATIENCE[means.markov] or not draws.grow_if_able():
+                return means, spreads, notes, heavy, beyond
+
+    def _trusted(
+        self, parts: tuple[Array, Array], check: Callable[[Sample], Doubt | None]
+    ) -> tuple[Sample, Floats, tuple[str, ...]]:
+        """The means and spreads at the same draws, and their notes."""
+        _, notes = self.draws.trusted(parts[0], lambda own: self._doubt(parts[0], own) or check(own))
+        notes += self.draws.trusted(parts[1], partial(self._doubt, parts[1]))[1]
+        means, spreads = map(self.draws.sample, parts)
+        if not parts[1].expr.sources:
+            return means, spreads.flat[:1], notes
+        if not parts[0].expr.sources:
+            means = spreads.of(np.broadcast_to(means.flat[0], spreads.flat.shape))
+        return means, spreads.flat, tuple(dict.fromkeys(notes))
 
     def _doubt(self, part: Array, sample: Sample) -> Doubt | None:
         """Many conditional moments are smooth functions of a few parameters, and it is enough that those pass."""
@@ -164,7 +175,7 @@ class Quantities:
             sample.vouched_for_by(sample.of(parameters[..., ~np.isnan(parameters[0, 0])]))
         return sample.doubt()
 
-    def _unvisited(self, parts: list[Array], order: int, mean: Floats) -> Floats:
+    def _unvisited(self, parts: tuple[Array, Array], order: int, mean: Floats) -> Floats:
         """How much the regions that the draws miss would change each moment."""
         change = np.zeros(self.size)
         for batch in self.draws.unvisited():

@@ -85,18 +85,20 @@ class Sample:
             return Doubt(reason, least < min(30, self.size))
         return None
 
-    def tails(self, order: int, limit: float) -> Floats:
-        """The fields of the `Tail` behind a moment of each quantity: shape (3, quantities)."""
-        tails = np.zeros((3, self.flat.shape[1]))
-        scales = (1 / self.size if self.weights is None else self.weights) ** (1 / order)
-        for position in np.flatnonzero(~self.constant):
-            x = np.ascontiguousarray(self.flat[:, position])
-            sizes = np.abs(x - np.partition(x, self.size // 2)[self.size // 2]) * scales
-            efficiency = min(self.effective[position] / self.size, 1) if self.markov else 1
-            tails[:, position] = tail_of(sizes, efficiency, order, limit)
-        return tails
+    def tails(self, order: int, limit: float, spreads: Any = 0.0) -> Floats:
+        """The fields of the `Tail` behind a moment of each quantity: shape (3, quantities).
 
-    def _average(self, terms: Floats) -> Any:
+        Where the draws are conditional means, `spreads` are the standard deviations that go with them.
+        """
+        x, middle = np.ascontiguousarray(self.flat.T), self.size // 2
+        distances = np.abs(x - np.partition(x, middle)[:, middle, None])
+        distances[self.constant] = 0
+        shares = 1 / self.size if self.weights is None else self.weights
+        sizes = (distances + np.transpose(spreads)) * shares ** (1 / order)
+        efficiencies = np.fmin(self.effective / self.size, 1) if self.markov else np.ones(len(x))
+        return np.transpose([tail_of(*each, order, limit) for each in zip(sizes, efficiencies, strict=True)])
+
+    def _average(self, terms: Any) -> Any:
         return terms.mean(0) if self.weights is None else self.weights @ terms
 
     def mean(self) -> tuple[Floats, Floats]:
@@ -135,15 +137,12 @@ class Sample:
 
     def quantile(self, p: float) -> tuple[Floats, Floats]:
         value = self._at_level(np.asarray(p))
+        # The error of the share of draws below the value, or where ties make it nearer to p, up to the value.
+        below, up_to = self.flat < value, self.flat <= value
+        nearer = np.where(self._average(below) + self._average(up_to) > 2 * p, below, up_to)
+        spread = np.fmax(self.of(nearer).mean()[1], 1 / self.size)
         with np.errstate(invalid="ignore"):
-            if self.markov:
-                error = diagnostics.mcse_quantile(self.draws, p)
-            else:
-                spread = np.sqrt(p * (1 - p) / self.effective)
-                if self.weights is not None:
-                    spread = np.fmax(self.of(self.flat < value).mean()[1], self.of(self.flat <= value).mean()[1])
-                spread = np.maximum(spread, 1 / self.size)
-                error = (self._at_level(p + 2 * spread) - self._at_level(p - 2 * spread)) / 4
+            error = (self._at_level(p + 2 * spread) - self._at_level(p - 2 * spread)) / 4
         return value, np.where(self.constant, 0, error)
 
     def frequencies(self, cells: Any, count: int) -> tuple[Floats, Floats]:

@@ -122,7 +122,7 @@ def by_reweighting(context: Context, groups: Sequence[Rows]) -> Estimate:
             hint = "integrate out the variables that each belong to one observation, or compare by `log_evidence()`"
             raise WithheldError(f"{problem}, which is too many to fit again", hint=hint)
         return Estimate(values, sample.method, math.sqrt(variance), (*notes, problem))
-    for at in doubtful:
+    for at in doubtful.tolist():
         rows, row, count = points[at]
         expr, (plate,) = rows.log_density()
         single = Array(substitute(expr, {plate: Constant(row)}), (Axis(1),))

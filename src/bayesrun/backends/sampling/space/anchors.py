@@ -13,7 +13,7 @@ import numpy as np
 
 from bayesrun.algebra import build as b
 from bayesrun.algebra.affine import affine
-from bayesrun.algebra.graph import Axis, Constant, Expr, Positions, Source
+from bayesrun.algebra.graph import Axis, Constant, Expr, Positions, Source, in_order
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.distributions.continuous import Normal
 from bayesrun.model.laws import Law, Problem
@@ -50,7 +50,7 @@ def anchors_of(problem: Problem, discrete: Set[Source]) -> dict[Source, Anchor]:
                 continue
             anchor = _anchor(law, normal, variable)
             inputs = anchor.weight.sources | anchor.pull.sources if anchor else frozenset()
-            if anchor and variable not in _ancestors(inputs, parents):
+            if anchor and variable not in in_order(inputs, parents.__getitem__):
                 anchors[variable] = anchor
                 parents[variable] |= inputs
                 break
@@ -70,11 +70,3 @@ def _anchor(law: Law, normal: Normal, variable: Source) -> Anchor | None:
         return None
     precision = normal["precision"]
     return Anchor(law.plate, rows, slope**2 * precision, slope * (law.value.expr - line.offset) * precision)
-
-
-def _ancestors(sources: Set[Source], parents: dict[Source, set[Source]]) -> set[Source]:
-    found, size = set(sources), -1
-    while size < len(found):
-        size = len(found)
-        found.update(*(parents[source] for source in found.copy()))
-    return found

@@ -28,6 +28,7 @@ from bayesrun.algebra.graph import (
     walk_sources,
 )
 from bayesrun.algebra.operations import Floats
+from bayesrun.algebra.rewrite import Replacement
 from bayesrun.backends.sampling import terms
 from bayesrun.backends.sampling.space import centring
 from bayesrun.backends.sampling.space.anchors import anchors_of
@@ -79,14 +80,16 @@ class Space:
         self.terms += terms.lawless(problem)
         if goal == "sample":
             self.terms += (terms.of_expression(law.plate, k.mapped.log_jacobian, law.span) for law, k in blocks.items())
-        # Each of `favours` is added to the log density by the state of a discrete parameter, to try one at a time.
-        singles = (unknown.parts[0] for v, unknown in unknowns.items() if v in maximised and unknown.members == 1)
-        self.favours = list[Variable]()
-        for part in singles:
-            self.favours.append(favour := Variable("favour", part.states))
+        # Each of `favours` is added to the log density by the state of a discrete unknown, to try one at a time.
+        placing = {v for k in self.blocks if not k.spiked for v in k.law.parents if goal == "sample"}
+        singles = [own.parts[0] for v, own in unknowns.items() if v in maximised | placing and own.members == 1]
+        self.favours = [Variable("favour", part.states) for part in singles]
+        for part, favour in zip(singles, self.favours, strict=True):
             state = b.take(part.variable, float(part.elements[0])) - part.low
             self.terms.append(terms.of_expression(Axis(1), b.take(favour, state), None))
-        summed, self.steps = sum_out(self.terms, unknowns, maximised)
+        summed, steps = sum_out(self.terms, unknowns, maximised)
+        even = Replacement({favour: lambda _: b.ZERO for favour in self.favours})
+        self.steps = [step._replace(log_weights=even(step.log_weights)) for step in steps]
         self._wholes: dict[Variable, Array] = {}
         self.rounding = Variable("rounding", 1)
         self._rewrite = assemble(self.blocks, (lambda node: node) if goal == "sample" else self._rounded)
