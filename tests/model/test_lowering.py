@@ -26,6 +26,14 @@ CAPPED = "node L ~ Exponential(rate = 1); let pay = min(max(L - 1, 0), 9)"
         ("", "sum(diag({a: {b: 0, a: 1}, b: {b: 100, a: 0}}))", 101),
         (WALK, "independent(y[1], e[2])", True),
         (WALK, "independent(y[2], e[2])", False),
+        ("let u[1] = {b: 1, a: 10}; let u[t in 2..3] = {a: 100, b: 1000} + u[t - 1]", 'u[2, "a"]', 110),
+        ("prior p[1] ~ Dirichlet({a: 1, b: 3}); prior p[2] ~ Dirichlet({b: 1, a: 9})", 'E(p[2, "a"])', 0.9),
+        (
+            """node z[1] ~ MultivariateNormal({a: 1, b: 10}, cov = identity(2))
+            node z[t in 2..3] ~ MultivariateNormal({b: 100, a: 1000} + z[t - 1], cov = identity(2))""",
+            'E(z[3, "a"])',
+            2001,
+        ),
         ("", "size(zeros(m = 2, n = 3))", [3, 2]),
         (
             'let m = {a: 0, b: 10}; node x ~ Mixture({b: 0.9, a: 0.1}, [Normal(m[k], sd = 1) for k in ["a", "b"]])',
@@ -52,6 +60,7 @@ def test_values(text, query, value):
     [
         ("node X ~ Categorical({0: 0.5, 100: 0.5})", "drawn as 1 to 2"),
         ("data y = [2, 1]; prior p ~ Dirichlet({2: 1, 1: 1}); likelihood y ~ Categorical(p)", "drawn as 1 to 2"),
+        (RAGGED + "; let g[1] = L[1]; let g[t in 2..3] = g[t - 1] + 1", "not defined"),
         (CAPPED + "; observe pay = 5", "cannot be observed to have an exact value"),
         ("node x ~ Mixture([1], [Normal(0, sd = 1)], lower = 1)", "cannot be truncated as a whole"),
         ("node x[t in 1..9] ~ Normal(if t < 9 then x[t + 1] else x[8], sd = 1)", "there is a cycle"),

@@ -17,7 +17,7 @@ from bayesrun.algebra.rewrite import substitute, transform
 from bayesrun.errors import Impossible, ModelError, Span, located
 from bayesrun.model.expressions.labels import number_text
 from bayesrun.model.expressions.scope import Scope
-from bayesrun.model.expressions.values import Value, counting, in_states, matched, numeric, shape_text
+from bayesrun.model.expressions.values import Value, counting, in_order_of, in_states, matched, numeric, shape_text
 from bayesrun.model.expressions.written import arguments
 from bayesrun.model.laws import Law
 from bayesrun.model.ranges import varies_continuously
@@ -279,7 +279,7 @@ def _soft(scope: Scope, node: ast.Call) -> Soft:
         message = f"this needs a weight for each of {len(target.states)} states, and is {shape_text(weights.shape)}"
         raise ModelError(message, span, "each is the likelihood of the evidence under that state")
     with located(span):
-        numbers = matched(weights, Value(target.expr, weights.dims, (target.states,))).known()
+        numbers = in_order_of((target.states,), weights).known()
     if numbers is None or not ((numbers >= 0) & np.isfinite(numbers)).all():
         raise ModelError("these weights must be constants, none negative", span, "they are likelihoods")
     return Soft(place, tuple(numbers.tolist()))

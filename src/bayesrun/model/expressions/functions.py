@@ -19,8 +19,8 @@ from bayesrun.model.expressions.values import (
     Value,
     from_array,
     from_numbers,
+    in_order_of,
     known_count,
-    matched,
     numeric,
     shape_text,
     stacked,
@@ -142,8 +142,7 @@ def matmul(left: Value, right: Value) -> Value:
             f"cannot multiply {shape_text(left.shape)} by {shape_text(right.shape)} as matrices",
             hint="the last size on the left must equal the first on the right; `*` multiplies element by element",
         )
-    right = numeric(right).fresh()
-    right = matched(right, Value(ONE, right.dims, (left.labels[-1], *right.labels[1:])))
+    right = in_order_of((left.labels[-1], *right.labels[1:]), numeric(right).fresh())
     operands = (Array(value.filled(0), value.dims) for value in (numeric(left), right))
     product = arrays.matmul(*operands)
     return Value(product.expr, product.dims, (*left.labels[:-1], *right.labels[1:]))
@@ -163,7 +162,7 @@ def _square(x: Value, function: str) -> Value:
         raise ModelError(f"`{function}` needs a square matrix, not {shape_text(x.shape)}", hint="check its indices")
     rows, columns = x.labels
     is_reordered = isinstance(rows, tuple) and set(rows) == set(columns)
-    return matched(numeric(x), Value(ONE, x.dims, (rows, rows))) if is_reordered else numeric(x)
+    return in_order_of((rows, rows), numeric(x)) if is_reordered else numeric(x)
 
 
 def _diag(x: Value) -> Value:

@@ -261,6 +261,11 @@ def matched(value: Value, target: Value) -> Value:
     return value.moved(indices, target.dims, tuple(labels))
 
 
+def in_order_of(labels: tuple[Labels, ...], value: Value) -> Value:
+    """Over its own dims, with labelled axes put in the order of `labels`."""
+    return matched(value, Value(ONE, value.dims, labels))
+
+
 def together(*values: Value) -> tuple[Value, list[Expr]]:
     """The common shape of operands, as a value to fill with `holding`, and each operand over its dims."""
     frame, mask, exprs = next((value for value in values if value.dims), values[0]), ONE, []

@@ -17,7 +17,7 @@ from bayesrun.errors import ModelError, did_you_mean, listing, located
 from bayesrun.model.expressions.indexing import label_texts
 from bayesrun.model.expressions.labels import as_number, truth_values
 from bayesrun.model.expressions.scope import Scope, labels_taken
-from bayesrun.model.expressions.values import Value, counting, matched, shape_text, state_numbers
+from bayesrun.model.expressions.values import Value, counting, in_order_of, matched, shape_text, state_numbers
 from bayesrun.model.expressions.written import arguments
 from bayesrun.model.ranges import range_of_support
 from bayesrun.model.statements.data import with_gaps
@@ -117,8 +117,7 @@ class Lowering:
             if self.labels is None and labels != range(1, dim.size + 1):
                 self.labels = labels
             elif self.labels is not None and len(self.labels) == dim.size:
-                ordered = matched(Value(array.expr, (dim,), (labels,)), Value(ONE, (dim,), (self.labels,)))
-                array = Array(ordered.expr, array.dims)
+                array = Array(in_order_of((self.labels,), Value(array.expr, (dim,), (labels,))).expr, array.dims)
         return array
 
     def _family(self, scope: Scope, node: ast.Call) -> Distribution:
@@ -134,15 +133,16 @@ class Lowering:
 
     def _mixture(self, scope: Scope, node: ast.Call) -> Distribution:
         given = arguments(node, ("weights", "components"), 2)
+        outer, self.labels = self.labels, None  # The weights' labels are those of components, not of what is drawn.
         weights, listed = self._argument(scope.number, given["weights"], 1), given["components"]
-        labels, self.labels = self.labels, None
+        labels, self.labels = self.labels, outer
         if isinstance(listed, ast.List):
             components = [self.lower(scope, item) for item in listed.items]
         elif isinstance(listed, ast.Comprehension) and len(listed.binders) == 1:
             (binder,) = listed.binders
             values = scope.binder_values(binder.values)
             if isinstance(labels, tuple) and values.shape == weights.shape == (len(labels),):
-                values = matched(values._replace(labels=(labels_taken(values),)), Value(ONE, values.dims, (labels,)))
+                values = in_order_of((labels,), values._replace(labels=(labels_taken(values),)))
             picks = (values.moved({values.dims[0]: Constant(at)}, (), ()) for at in range(values.shape[0]))
             components = [self.lower(scope.bind(binder.name, pick), listed.body) for pick in picks]
         else:

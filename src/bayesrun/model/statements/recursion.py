@@ -9,11 +9,11 @@ import numpy as np
 
 from bayesrun.algebra.arrays import positions_of, unravel
 from bayesrun.algebra.build import row_major, take
-from bayesrun.algebra.graph import Axis, Piece, Positions, Recurrence, Source
+from bayesrun.algebra.graph import Axis, Constant, Piece, Positions, Recurrence, Source
 from bayesrun.algebra.reads import reads
 from bayesrun.algebra.rewrite import settled, substitute
 from bayesrun.errors import ModelError
-from bayesrun.model.expressions.values import Value, numeric
+from bayesrun.model.expressions.values import Value, in_order_of, numeric
 from bayesrun.model.graphs.digraph import Digraph
 from bayesrun.model.statements.regions import Layout
 from bayesrun.model.variables import Labels
@@ -64,6 +64,9 @@ class Recursion:
             if value.shape != shape:
                 hint = "put the statement for its first element before the others"
                 raise ModelError(f"the elements of `{name}` differ in shape", region.span, hint)
+            if value.dims and isinstance(value.mask, Constant) and value.mask.extent.low < 1:
+                raise ModelError("some elements of this array are not defined", region.span, "select the ones that are")
+            value = in_order_of(trailing, value)
             dims = (*region.axes, *value.dims)
             position = offset + row_major(value.dims, place)
             axis, indices = unravel(dims)

@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 
 from bayesrun.algebra import arrays
-from bayesrun.algebra.build import ONE, flat_position, log, lookup, total
+from bayesrun.algebra.build import flat_position, log, lookup, total
 from bayesrun.algebra.graph import Array, Constant, Expr, Positions, Take
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
@@ -26,7 +26,7 @@ from bayesrun.model.expressions.values import (
     Value,
     as_text,
     from_numbers,
-    matched,
+    in_order_of,
     no_such_state,
     shape_text,
     stacked,
@@ -220,7 +220,7 @@ def _probabilities(scope: Scope, row: ast.Row, states: tuple[str, ...], notes: l
         message = f"this row needs {len(states)} probabilities, and has {found}"
         raise ModelError(message, hint=f"give one for each of {listing(states)}, in that order")
     if not isinstance(entries.labels[0], range):
-        entries = matched(entries, Value(ONE, entries.dims, (states,)))
+        entries = in_order_of((states,), entries)
     if entries.random:
         return entries
     _check_range(entries.expr, 1 + _RESCALED, "a probability")

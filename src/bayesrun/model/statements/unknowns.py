@@ -21,7 +21,7 @@ from bayesrun.model.declarations import Definition
 from bayesrun.model.expressions.indexing import label_texts
 from bayesrun.model.expressions.labels import number_text
 from bayesrun.model.expressions.scope import Scope, Unsettled
-from bayesrun.model.expressions.values import BOOL, Value, from_variable, shape_text
+from bayesrun.model.expressions.values import BOOL, Value, from_variable, in_order_of, shape_text
 from bayesrun.model.expressions.written import distinct_labels
 from bayesrun.model.laws import Law
 from bayesrun.model.networks import Column, TableLaw
@@ -231,6 +231,8 @@ class Unknown:
 
     def _law(self, region: Region, value: Array, lowered: Lowered, span: Span) -> Law:
         distribution, axes, dims = lowered.distribution, region.axes, value.dims
+        if dims and shape_of(dims) == tuple(map(len, lowered.domain)):
+            value = in_order_of(lowered.domain, Value(value.expr, dims, self._trailing)).array
         if isinstance(distribution, Ordered):
             axes, dims = axes[:-1], (*dims, axes[-1])
         own = len(dims) - len(distribution.shape)
