@@ -64,26 +64,33 @@ class Lender:
 
     def _part(self, data: Mapping[str, Any]) -> _Part | None:
         """None unless the data are arrays of one length that are only observed, and numbers that are that length."""
-        if not all(isinstance(cells, Cells) for cells in data.values()):
-            return None
-        arrays = {name: cells for name, cells in data.items() if cells.values.ndim}
-        lengths = {len(cells.values) if name in arrays else cells.values.item() for name, cells in data.items()}
+        arrays, lengths = {}, set()
+        for name, cells in data.items():
+            if not isinstance(cells, Cells):
+                return None
+            if cells.values.ndim:
+                arrays[name] = cells
+            lengths.add(len(cells.values) if cells.values.ndim else cells.values.item())
+        ranks = tuple([(name, cells.values.ndim) for name, cells in data.items()])
         if len(lengths) != 1 or not arrays or not (own := self._rebinding.length(arrays)):
             return None
-        length, ranks = int(*lengths), tuple((name, cells.values.ndim) for name, cells in data.items())
-        if length >= (growth := self._growth(ranks)).least:
+        if (length := int(*lengths)) >= self._growth(ranks).least:
             room = max(_LEAST_ROOM, 1 << (length - 1).bit_length())
             room += room == own  # A model that holds at two lengths has no shape that fits only by chance.
         elif (room := length) != own:
             return None
-        with suppress(DataError), self._lock:  # which other data may not have
-            roomy = cached(self._roomy, (ranks, room), lambda: self._with_room(data, room, growth))
-            return roomy.part(arrays, room - length) if roomy else None
-        return None
+        roomy = self._roomy.get((ranks, room)) or self._with_room(data, ranks, room)
+        return roomy.part(arrays, length, room - length) if roomy else None
 
-    def _with_room(self, data: Mapping[str, Any], room: int, growth: Growth) -> _Roomy | None:
-        with suppress(ModelError, LimitError), self.evaluator.budget.in_force():
-            return _Roomy(self.built({name: _stand_in(cells, room) for name, cells in data.items()}), growth)
+    def _with_room(self, data: Mapping[str, Any], ranks: object, room: int) -> _Roomy | None:
+        def make() -> _Roomy | None:
+            with suppress(ModelError, LimitError), self.evaluator.budget.in_force():
+                stand_ins = {name: _stand_in(cells, room) for name, cells in data.items()}
+                return _Roomy(self.built(stand_ins), self._growth(ranks))
+            return None
+
+        with suppress(DataError), self._lock:  # A fault of these data is not held against the next.
+            return cached(self._roomy, (ranks, room), make)
         return None
 
 
@@ -96,16 +103,18 @@ def _stand_in(cells: Cells, room: int) -> Cells:
 
 
 class _Roomy:
+    """The model for stand-in data."""
+
     def __init__(self, evaluator: Evaluator, growth: Growth) -> None:
         self.evaluator, self._growth, self._rebinding = evaluator, growth, Rebinding.of(evaluator.model)
         growing = (variable for variable in evaluator.model.variables if variable.name in growth.beyond)
         self._widths = {variable: math.prod(variable.shape[1:]) for variable in growing}
         self._steps: dict[object, tuple[float, int]] = {}
 
-    def part(self, arrays: Mapping[str, Cells], cut: int) -> _Part | None:
+    def part(self, arrays: Mapping[str, Cells], length: int, cut: int) -> _Part | None:
         sizes = {variable: variable.size - cut * width for variable, width in self._widths.items()}
         rebinding = self._rebinding.with_data(arrays, sizes)
-        return _Part(self, rebinding, self.evaluator.planner.rebound(rebinding), cut) if rebinding else None
+        return _Part(self, rebinding, self.evaluator.planner.rebound(rebinding), length, cut) if rebinding else None
 
     def steps(self, query: Query) -> tuple[float, int]:
         """The least length at which a query means the same, and the steps of its answer if that grows."""
@@ -128,6 +137,7 @@ class _Part(NamedTuple):
     roomy: _Roomy
     rebinding: Rebinding
     planner: Planner
+    length: int
     cut: int
 
     def serves(self, names: frozenset[str] | None) -> bool:
@@ -137,13 +147,13 @@ class _Part(NamedTuple):
         if not self.cut:
             return result
         least, steps = self.roomy.steps(query)
-        if least > len(next(iter(self.rebinding.data.values())).values):
+        if least > self.length:
             raise Unplanned
         if not steps:
             return result
         whole, labels = result.content, result.labels
-        regular = isinstance(whole, Packed) and not len(whole) % steps
-        if not regular or (content := whole.head(len(whole) // steps * (steps - self.cut))) is None:
+        width, rest = divmod(len(whole), steps)
+        if rest or not isinstance(whole, Packed) or (content := whole.head(width * (steps - self.cut))) is None:
             raise Unplanned
         return result._replace(content=content, detail=None, labels=labels and (labels[0][: -self.cut], *labels[1:]))
 

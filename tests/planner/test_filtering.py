@@ -38,8 +38,8 @@ def test_a_potential_is_taken_a_term_at_a_time(term):
 
 @pytest.mark.parametrize("sums", ["let x = cumsum(e)", "let x[1] = e[1]\nlet x[t in 2..3] = x[t - 1] + e[t]"])
 def test_a_running_sum_descends_only_from_its_terms_so_far(sums):
-    found = bayesrun.loads(STEPS + sums).query("filter(e)").value
-    assert [found["e[1]"]["mean"], found["e[2]"]["mean"]] == pytest.approx([0.5, 1.5 / 2.5], abs=0.05)
+    model = bayesrun.loads(STEPS + sums)
+    assert [model.query(f"filter(e[{t}])").value["mean"] for t in (1, 2)] == pytest.approx([0.5, 1.5 / 2.5])
 
 
 def test_a_gap_is_not_a_chain():

@@ -73,11 +73,17 @@ class ElementNames(Sequence[str]):
         return element_name(self._name, self._domain, position)
 
     def __iter__(self) -> Iterator[str]:
-        size, positions = math.prod(map(len, self._domain)), self._positions
-        if positions is not None and 20 * len(positions) < size and size > _FEW_NAMES:
-            return (element_name(self._name, self._domain, at) for at in positions.tolist())
-        names = (_all_names if size <= _KEPT_NAMES else _all_names.__wrapped__)(self._name, self._domain)
-        return iter((names if positions is None else names[positions]).tolist())  # type: ignore[no-any-return]
+        name, domain, positions = self._name, self._domain, self._positions
+        size = math.prod(map(len, domain))
+        if size <= _KEPT_NAMES and (positions is None or size <= max(20 * len(positions), _FEW_NAMES)):
+            return iter(_all_names(name, domain)[slice(None) if positions is None else positions].tolist())  # type: ignore[no-any-return]
+        if positions is None:
+            return iter(element_names(name, domain))
+        if len(domain) == 1 and (run := as_run(positions)):
+            return iter(element_names(name, (domain[0][run],)))
+        if 20 * len(positions) < size:
+            return (element_name(name, domain, at) for at in positions.tolist())
+        return map(element_names(name, domain).__getitem__, positions.tolist())
 
 
 @lru_cache(maxsize=8)

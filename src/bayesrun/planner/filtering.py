@@ -111,7 +111,7 @@ class Timing:
 
         def cut(law: Law) -> Law | None:
             rows = np.flatnonzero(self.latest[self.rows[law]] <= time)
-            return law if len(rows) == law.plate.size or not law.observed else law.restrict(rows) if len(rows) else None
+            return law if len(rows) == law.plate.size else law.restrict(rows) if len(rows) else None
 
         def early(piece: Expr, neutral: float) -> Expr:
             in_time = self.latest[self._pieces[piece]].reshape(shape_of(piece.axes)) <= time
@@ -146,9 +146,9 @@ def _by_pieces(expr: Expr, neutral: float | None, change: Callable[[Expr, float]
             return expr
         case Apply(operation="add" | "sub" | "neg") | Reduce(operation="sum"), None:
             pass
-        case Apply(operation="mul" | "div", children=(left, right)), None if not right.sources or (
-            expr.operation == "mul" and not left.sources  # type: ignore[attr-defined]
-        ):
+        case Apply(operation="mul" | "div", children=(_, factor)), None if not factor.sources:
+            pass
+        case Apply(operation="mul", children=(factor, _)), None if not factor.sources:
             pass
         case (Apply(operation="and"), 1) | (Apply(operation="or"), 0) | (Reduce(operation="max"), -1):
             pass

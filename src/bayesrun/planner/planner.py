@@ -276,7 +276,7 @@ class Planner:
                     self._reduction(situation._replace(conditions=part(chosen))).problems(()), settings
                 )
             except Impossible:
-                fewest[:] = min(fewest, sorted(chosen), key=len)
+                fewest[:] = sorted(chosen) if len(chosen) < len(fewest) else fewest
                 return True
             return False
 

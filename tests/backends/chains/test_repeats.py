@@ -64,7 +64,7 @@ def test_repetition_changes_nothing(shape, batch, apart):
 
 @pytest.mark.parametrize("batch", [1, 7])
 def test_only_a_short_chain_is_sorted(batch, monkeypatch):
-    lengths, arrange = [], Timeline._arrange
-    monkeypatch.setattr(Timeline, "_arrange", lambda *own: lengths.append(len(own[1][-1].reads)) or arrange(*own))
+    lengths, divide = [], Timeline._divide
+    monkeypatch.setattr(Timeline, "_divide", lambda *own: lengths.append(len(own[2]) / 3) or divide(*own))
     assert len(Timeline(*model(50_000, 2, 2, 1, 3, 1, None), batch, 100).order) == 150_000 - 2
     assert max(lengths) < 1300

@@ -13,7 +13,7 @@ from bayesrun.algebra.graph import Positions
 from bayesrun.backends.chains import passes, quick
 from bayesrun.backends.chains.layout import Extent, Layout, Places
 from bayesrun.backends.chains.runs import FLOOR, NEGLIGIBLE
-from bayesrun.backends.chains.stages import Plan
+from bayesrun.backends.chains.stages import up_to
 from bayesrun.errors import Declined, Impossible
 from bayesrun.model.series import LONG
 from bayesrun.native.kernels import Floats, Ints, Ints32, Kernel
@@ -30,30 +30,38 @@ class Chain:
     The passes go as far as the `extent`. What they find has room for the whole layout, with zeros for the rest.
     """
 
-    def __init__(self, layout: Layout, plan: Plan, extent: Extent) -> None:
-        self.layout, self.extent, self._plan = layout, extent, plan
+    def __init__(self, layout: Layout, data: Floats, extent: Extent) -> None:
+        self.layout, self.extent, self._data = layout, extent, data
         self._room = np.empty if extent.stages == layout.whole.stages else np.zeros
         self._log_evidence: float | None = None
 
+    def _quick(self, kernel: Kernel[..., Any], messages: Floats, *rest: Any) -> Any:
+        layout, (stages, rows, cells, _) = self.layout, self.extent
+        return layout.bound(kernel)(layout.operations, self._data, stages, rows, messages[:cells], *rest)
+
     def _run(self, kernel: Kernel[..., Any], messages: Floats, *rest: Any, times: int = 1) -> Any:
-        return tiering.run(kernel, times * self.layout.operations, self._plan, messages[: self.extent.cells], *rest)
+        layout, (stages, rows, cells, _) = self.layout, self.extent
+        plan = up_to(layout.plan, self._data, stages, rows)
+        return tiering.run(kernel, times * layout.operations, plan, messages[:cells], *rest)
 
     def _work(self) -> Floats:
         return np.empty(3 * self.layout.room)
 
     def _emitted(self, clamps: Clamps = ()) -> tuple[float, Floats]:
         layout, messages = self.layout, self._room(self.layout.whole.cells)
-        total = _planned(self._run(quick.emit, messages))
+        total = _planned(self._quick(quick.emit, messages))
         for places, state in clamps:
             cells = messages[layout.starts[places.stages[0]] : layout.starts[places.stages[0] + 1]]
             cells[np.arange(len(cells)) // _strides(places)[0] % places.size != state] = -math.inf
         return total, messages
 
-    def _quickly(self, clamps: Clamps = (), floor: float = FLOOR) -> tuple[float, Floats, bool]:
+    def _in_numbers(self, clamps: Clamps = (), floor: float = FLOOR) -> tuple[float, Floats, bool]:
         """The log of the sum over all paths or NaN, the messages, and whether the floor may have mattered."""
         (total, messages), work = self._emitted(clamps), self._work()
         used = messages[: self.extent.cells]
-        total += self._run(quick.forward, np.exp(used, out=used), work, 1.0 if self.layout.filtering else _SLACK, floor)
+        total += self._quick(
+            quick.forward, np.exp(used, out=used), work, 1.0 if self.layout.filtering else _SLACK, floor
+        )
         return total, messages, bool(work[0])
 
     def _in_logs(self, clamps: Clamps = ()) -> tuple[float, Floats]:
@@ -62,9 +70,9 @@ class Chain:
 
     def _forward(self, clamps: Clamps = ()) -> tuple[float, Floats, bool]:
         """The log of the sum over all paths, the messages, and whether they are logs."""
-        total, messages, doubtful = self._quickly(clamps)
+        total, messages, doubtful = self._in_numbers(clamps)
         if doubtful and total == total:  # The floor is harmless if one that is far higher changes little.
-            higher, others, _ = self._quickly(clamps, FLOOR / NEGLIGIBLE)
+            higher, others, _ = self._in_numbers(clamps, FLOOR / NEGLIGIBLE)
             doubtful = not higher - total < 1e-3 or (self.layout.filtering and abs(others - messages).max() > 1e-3)
         return (*self._in_logs(clamps), True) if doubtful or total != total else (total, messages, False)
 
@@ -79,8 +87,8 @@ class Chain:
         if self.layout.filtering:
             _, chances, in_logs = self._forward()
             return None if in_logs else np.multiply(chances, chances > NEGLIGIBLE, out=chances)
-        total, chances, _ = self._quickly()
-        if total != total or not self._run(quick.backward, chances, self._work()) < NEGLIGIBLE:
+        total, chances, _ = self._in_numbers()
+        if total != total or not self._quick(quick.backward, chances, self._work()) < NEGLIGIBLE:
             return None
         self._log_evidence = total
         return chances
@@ -126,7 +134,7 @@ class Chain:
     def best_path(self) -> tuple[Ints, float]:
         """The likeliest cell of each stage, and the log of the weight of that path."""
         path = self._room(self.layout.whole.stages, np.int64)
-        return path, _possible(_planned(self._run(quick.viterbi, np.empty(self.extent.cells), self._work(), path)))
+        return path, _possible(_planned(self._quick(quick.viterbi, np.empty(self.extent.cells), self._work(), path)))
 
     @cached_property
     def _logs(self) -> Floats:

@@ -45,9 +45,9 @@ class Table(NamedTuple):
     def data(self) -> Floats:
         return self.logs if self.kind == BY_ROW else self.values
 
-    def data_for(self, values: Floats) -> Floats:
-        """Had the rows held other values, which may have gaps or be fewer. The passes check any codes."""
-        if len(values) < len(self.values):
+    def data_for(self, values: Floats, last: bool) -> Floats:
+        """Had the rows held other values, which may have gaps or be fewer. The `last` of the data may be short."""
+        if len(values) < len(self.values) and (self.logs_for or not last):
             values, first = np.full(self.values.shape, np.nan), values
             values[: len(first)] = first
         if self.logs_for is None:

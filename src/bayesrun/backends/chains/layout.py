@@ -1,10 +1,10 @@
-"""A discrete problem laid out in stages. Only the `data` of a plan depend on the values that were observed."""
+"""A discrete problem laid out in stages. Nothing here but `data` depends on the values that were observed."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,15 +12,17 @@ import numpy as np
 from bayesrun.algebra.build import log
 from bayesrun.algebra.graph import Axis, Positions
 from bayesrun.backends.chains import stages
-from bayesrun.backends.chains.emissions import MOST_CELLS
+from bayesrun.backends.chains.emissions import MOST_CELLS, Table
 from bayesrun.backends.chains.links import Clock, Numbering
+from bayesrun.backends.chains.ordering import FIRST, TERM
 from bayesrun.backends.chains.tables import table_of
-from bayesrun.backends.chains.timeline import FIRST, ROWS, TERM, Pattern, Timeline
+from bayesrun.backends.chains.timeline import ROWS, Pattern, Timeline
 from bayesrun.errors import Declined
 from bayesrun.limits import Budget
 from bayesrun.model.laws import Law, Potential, Problem
 from bayesrun.model.variables import RandomVariable, as_run
 from bayesrun.native.kernels import Floats, Ints32
+from bayesrun.native.tiering import tiering
 
 _MOST_CARRIED, _MOST_PATTERNS, _MOST_OPERATIONS = 22, 5000, 1e11
 
@@ -82,6 +84,9 @@ class Layout:
         if len(timeline.starts) > _MOST_PATTERNS:
             raise Declined("its steps are not alike")
         self._sizes = [len(law.variable.outcomes) if law and law.variable else 0 for law in laws]
+        self._varying: list[tuple[Any, Table]] = [
+            (law, table) for law, table in zip(laws, self._tables, strict=True) if table.kind != stages.FIXED
+        ]
         self._shapes: list[list[int]] = []
         codes, numbers = _Pool(np.int64), _Pool(np.float64)
         starts = np.cumsum([0, *(table.data.size for table in self._tables)]).tolist()
@@ -94,7 +99,9 @@ class Layout:
         self.operations = float(counts @ (3 * moves + 10 * self._cells + 30))
         if self.operations > _MOST_OPERATIONS or self.whole.cells > min(budget.memory / 24, 2**31 - 1):
             raise Declined("too many states would be carried from one step to the next")
-        self._arrays = forms.ravel(), codes.whole(), numbers.whole()
+        arrays = forms.ravel(), codes.whole(), numbers.whole(), timeline.order, timeline.patterns
+        self.plan = plan = stages.Plan(*arrays, np.empty(0))
+        self.bound = cache(lambda kernel: tiering.bind(kernel, plan))
 
     def _form(self, pattern: Pattern, starts: Sequence[int], codes: _Pool, numbers: _Pool) -> list[int]:
         """What the passes need to know of a pattern."""
@@ -138,40 +145,41 @@ class Layout:
             *map(len, varying),
         ]
 
-    def plan(self, observed: Mapping[Law, Floats], extent: Extent) -> stages.Plan:
-        """With new values for some laws. Rows that those lack are gaps."""
-        parts, timeline = [], self._timeline
-        for law, table in zip(self._laws, self._tables, strict=True):
-            if law is not None and law in observed:
-                parts.append(table.data_for(observed[law]))
-            elif table.kind != stages.FIXED:
-                parts.append(table.data)
-        data = parts[0].ravel() if len(parts) == 1 else np.concatenate([np.empty(0), *parts], axis=None)
-        return stages.Plan(*self._arrays, timeline.order[: extent.rows], timeline.patterns[: extent.stages], data)
+    def data(self, observed: Mapping[Law, Floats]) -> Floats:
+        """What the rows of all the terms hold, with new values for some laws. Rows that those lack are gaps."""
+        last = len(self._varying) - 1
+        parts = [
+            table.data_for(observed[law], at == last) if law in observed else table.data
+            for at, (law, table) in enumerate(self._varying)
+        ]
+        return parts[0].ravel() if last == 0 else np.concatenate([np.empty(0), *parts], axis=None)
 
     def extent(self, observed: Mapping[Law, Floats], sizes: Mapping[RandomVariable, int]) -> Extent:
         """As far as the rows that some laws have values for, and those that define the elements within `sizes`."""
         offsets, terms = self._progress
         count, first_unwanted = 1, len(offsets)
-        for law, (reached, positions) in zip(self._laws, terms, strict=True):
-            rows = len(observed.get(law, reached))  # type: ignore[arg-type]
-            if law and law.variable and law.variable in sizes:
-                rows = int(positions.searchsorted(sizes[law.variable]))
-                first_unwanted = min(first_unwanted, reached.item(rows)) if rows < len(reached) else first_unwanted
-            count = max(count, reached.item(rows - 1) + 1 if rows else 0)
-        return Extent(count, offsets.item(count), self.starts.item(count), first_unwanted < count)
+        for law, variable, reached, positions in terms:
+            if variable in sizes and (rows := int(positions.searchsorted(sizes[variable]))) < len(reached):
+                first_unwanted = min(first_unwanted, reached[rows])
+            else:
+                rows = len(observed.get(law, reached))
+            if rows and reached[rows - 1] >= count:
+                count = reached[rows - 1] + 1
+        return Extent(count, offsets[count], self.starts.item(count), first_unwanted < count)
 
     @cached_property
-    def _progress(self) -> tuple[Positions, list[tuple[Ints32, Positions]]]:
-        """How many rows come before each stage. For each term, the stage of each row and the element it defines."""
+    def _progress(self) -> tuple[memoryview, list[tuple[Any, ...]]]:
+        """How many rows come before each stage. Each term's law and variable, and its rows' stages and elements."""
         timeline = self._timeline
         counts, reached = timeline.field(ROWS)[timeline.patterns], np.empty_like(timeline.order)
         reached[timeline.order] = np.repeat(np.arange(len(counts)), counts)
-        terms = np.split(reached, self._firsts[1:])
-        if any((own[1:] < own[:-1]).any() for own in terms):
-            raise Declined("its steps are not in order")
-        elements = (law.positions.ravel() if law and law.variable else np.empty(0, np.intp) for law in self._laws)
-        return np.r_[0, counts.cumsum()], list(zip(terms, elements, strict=True))
+        terms = []
+        for law, own in zip(self._laws, np.split(reached, self._firsts[1:]), strict=True):
+            if (own[1:] < own[:-1]).any():
+                raise Declined("its steps are not in order")
+            variable = law and law.variable
+            terms.append((law, variable, own.data, law.positions.ravel() if law and variable else own))
+        return np.r_[0, counts.cumsum()].data, terms
 
     def rows_of(self, law: Law) -> slice | None:
         """Among the rows of all the terms, those of a likelihood, in which findings may since have been filled in."""

@@ -61,7 +61,7 @@ class ChainPosterior(Rebindable):
         self._problem, self._settings, self._method = problem, settings, settings.method or "elimination"
         self._layout = layout = Layout(problem, settings.budget, clock)
         self._remembered: dict[object, Any] = {}
-        self._chain = Chain(layout, layout.plan({}, layout.whole), layout.whole)
+        self._chain = Chain(layout, layout.data({}), layout.whole)
 
     def with_observed(self, values: Mapping[Law, Floats]) -> ChainPosterior:
         return self._with(values, self._layout.whole)
@@ -71,7 +71,7 @@ class ChainPosterior(Rebindable):
 
     def _with(self, values: Mapping[Law, Floats], extent: Extent) -> ChainPosterior:
         other = object.__new__(ChainPosterior)
-        other.__dict__.update(self.__dict__, _chain=Chain(self._layout, self._layout.plan(values, extent), extent))
+        other.__dict__.update(self.__dict__, _chain=Chain(self._layout, self._layout.data(values), extent))
         return other
 
     def _recall(self, key: object, make: Callable[[Any], T]) -> T:

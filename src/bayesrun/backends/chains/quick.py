@@ -1,6 +1,7 @@
 """The quick passes over a hidden chain: sums as plain products, rescaled now and then, and Viterbi's maximum.
 
-They take a run of like stages at a time. Their `work` has room for three times the most moves.
+They take a run of like stages at a time. Their first arguments are those of `up_to`, so that a whole plan can be bound
+once, and their `work` has room for three times the most moves.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ from bayesrun.backends.chains.stages import (
     last_cells,
     moves_of,
     normalise,
+    up_to,
 )
 from bayesrun.native.kernels import Floats, Ints, helper, kernel, part, row
 
@@ -58,8 +60,9 @@ def _square(moves: Floats, size: int, turn: bool, found: Floats) -> None:
 
 
 @kernel
-def emit(plan: Plan, messages: Floats) -> float:
+def emit(whole: Plan, data: Floats, stages: int, rows: int, messages: Floats) -> float:
     """Fill each message with the logs of its emissions, as `emissions_of` does."""
+    plan = up_to(whole, data, stages, rows)
     stage, at, start, total, lost, messages[0] = 0, 0, 1, 0.0, 0.0, 0.0
     while stage < len(plan.patterns):
         form, count = _run_from(plan, stage, 1)
@@ -70,11 +73,14 @@ def emit(plan: Plan, messages: Floats) -> float:
 
 
 @kernel
-def forward(plan: Plan, messages: Floats, work: Floats, slack: float, floor: float) -> float:
+def forward(
+    whole: Plan, data: Floats, stages: int, rows: int, messages: Floats, work: Floats, slack: float, floor: float
+) -> float:
     """From the exponentials of what `emit` leaves. Returns the log of the sum, or NaN if it gives up.
 
     The sum of each message is kept within a factor `slack` of 1. `work[0]` is left as whether the floor may matter.
     """
+    plan = up_to(whole, data, stages, rows)
     stage, at, start, total, lost, any_small = 0, 0, 0, 0.0, 0.0, 0
     while stage < len(plan.patterns):
         form, count = _run_from(plan, stage, 1)
@@ -94,8 +100,9 @@ def forward(plan: Plan, messages: Floats, work: Floats, slack: float, floor: flo
 
 
 @kernel
-def backward(plan: Plan, messages: Floats, work: Floats) -> float:
+def backward(whole: Plan, data: Floats, stages: int, rows: int, messages: Floats, work: Floats) -> float:
     """Replace each cell that `forward` leaves by its posterior probability. Returns what the floor may have added."""
+    plan = up_to(whole, data, stages, rows)
     stage, at, end, room, doubt = len(plan.patterns), len(plan.order), len(messages), len(work) // 3, 0.0
     turned, onward, ratios = row(work, 0, room), row(work, 1, room), row(work, 2, room)
     while stage:
@@ -114,11 +121,12 @@ def backward(plan: Plan, messages: Floats, work: Floats) -> float:
 
 
 @kernel
-def viterbi(plan: Plan, messages: Floats, work: Floats, path: Ints) -> float:
+def viterbi(whole: Plan, data: Floats, stages: int, rows: int, messages: Floats, work: Floats, path: Ints) -> float:
     """Fill in the likeliest cell of each stage. Returns the log of its weight, or NaN if a value has no table.
 
     Tiny stages keep no messages, so those of the rest lie closer together, and most of `messages` is never used.
     """
+    plan = up_to(whole, data, stages, rows)
     stage, at, end, total, lost, messages[0] = 0, 0, 1, 0.0, 0.0, 0.0
     while stage < len(plan.patterns):
         form, count = _run_from(plan, stage, 1)

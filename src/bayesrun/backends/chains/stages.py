@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 
 class Plan(NamedTuple):
-    """`order` and `patterns` are a `Timeline`'s, or the first of them."""
+    """`order` and `patterns` are a `Timeline`'s, or the first of them. Values past the end of `data` are gaps."""
 
     forms: Ints
     codes: Ints
@@ -47,6 +47,13 @@ def unrolled(loop: Callable[..., T]) -> Callable[..., T]:
         return loop((0, 0, 0, 0), states, *rest) if states <= 4 else loop((0, 0, 0, 0, 0, 0, 0, 0), states, *rest)
 
     return helper(for_states)
+
+
+@helper
+def up_to(whole: Plan, data: Floats, stages: int, rows: int) -> Plan:
+    """The first stages of a plan, with other data."""
+    order, patterns = part(whole.order, 0, rows), part(whole.patterns, 0, stages)
+    return Plan(whole.forms, whole.codes, whole.numbers, order, patterns, data)
 
 
 @helper
@@ -104,7 +111,7 @@ def add_varying(plan: Plan, form: Ints, index: int, at: int, count: int, cells: 
             for cell in range(cells):
                 own[cell] += chosen[places[cell]]
             continue
-        value = row(values, place, 1)[0]
+        value = row(values, place, 1)[0] if place < len(values) else math.nan
         if value != value:
             continue
         if kind == NORMAL:
