@@ -8,6 +8,7 @@ import pytest
 from dense_gaussians import conditioned, state_space
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from scipy.optimize import minimize
 from scipy.stats import multivariate_normal, norm
 
 import bayesrun
@@ -261,3 +262,42 @@ def test_a_method_that_cannot_serve_says_why():
         bayesrun.loads(SUMS).query("E(u + a) with method = gaussian")
     with pytest.raises(BayesError, match="every variable is discrete"):
         bayesrun.loads("node A: bool ~ Bernoulli(0.2)").query("P(A) with method = kalman")
+
+
+def test_a_measurement_can_outweigh_findings_that_underflow():
+    text = "node Y: {a, b}; table Y { 0.5, 0.5 }; node G; table G | Y { a: Normal(0, sd = 1); b: Normal(100, sd = 1) }"
+    text += "".join(f"; node {n}: bool; table {n} | Y {{ a: 1e-200; b: 0.5 }}; observe {n} = true" for n in "STU")
+    model = bayesrun.loads(text)
+    assert model.query("P(Y = a | G = 0)").value == pytest.approx(1)
+    assert model.score("P(Y = a)", rows={"G": [0.0, 100.0]})["P(Y = a)"] == pytest.approx([1, 0])
+
+
+CROSSED = """
+data i; data j; data y
+node a[k in 1..40] ~ Normal(0, sd = s)
+node b[k in 1..35] ~ Normal(0, sd = 1)
+likelihood y ~ Normal(mu + a[i] + b[j], sd = r)
+"""
+
+
+def test_crossed_effects_with_many_rows():
+    rng = np.random.default_rng(0)
+    i, j = rng.integers(40, size=700), rng.integers(35, size=700)
+    design = np.hstack([np.eye(40)[i], np.eye(35)[j]])
+    y = 50 + design @ rng.normal(size=75) + rng.normal(size=700)
+
+    def dense(mu, s, r):
+        scaled = design * np.repeat([s, 1], [40, 35]) / r
+        inner, rest = np.eye(75) + scaled.T @ scaled, (y - mu) / r
+        scores = np.linalg.solve(inner, rest @ scaled)
+        twice = np.linalg.slogdet(inner)[1] + rest @ rest - rest @ scaled @ scores + 700 * np.log(2 * np.pi * r**2)
+        return s * scores[:40], -twice / 2
+
+    data = {"i": i + 1, "j": j + 1, "y": y + 1}
+    model = bayesrun.loads("let mu = 50; let s = 2; let r = 0.9" + CROSSED, data)
+    for own in y + 2, y:
+        found = [model.with_data(y=own).query(query).value for query in ("E(a)", "log_evidence()")]
+    assert np.hstack(found) == pytest.approx(np.hstack(dense(50, 2, 0.9)))
+    best = minimize(lambda p: -dense(*p)[1], [50, 1, 1], method="Nelder-Mead", options={"xatol": 1e-7, "fatol": 1e-10})
+    model = bayesrun.loads("prior mu ~ Normal(0, sd = 100); prior s, r ~ HalfNormal(sd = 2)" + CROSSED, data | {"y": y})
+    assert list(model.query("mle()").value.values()) == pytest.approx(best.x, abs=1e-5)

@@ -199,6 +199,18 @@ def level_loss(y):
     return loss
 
 
+@pytest.mark.parametrize("query", ["posterior(x)", "filter(x)", "log_evidence()"])
+def test_series_of_other_lengths_and_gaps(query):
+    rng, text = np.random.default_rng(8), LEVEL.replace("prior q, r ~ Exponential(rate = 1)", "let q = 0.5; let r = 2")
+    model = bayesrun.loads(text, {"y": rng.normal(size=300)})
+    for steps in 400, 290, 350, 500:
+        y = np.where(rng.random(steps) < 0.1, np.nan, rng.normal(size=steps))
+        found, expected = (
+            own.query(query).to_numpy() for own in (model.with_data(y=y), bayesrun.loads(text, {"y": y}))
+        )
+        assert found == pytest.approx(expected)
+
+
 def test_new_observations_are_fitted_without_compiling_again(monkeypatch):
     rng = np.random.default_rng(4)
     series = [sd * rng.normal(size=400).cumsum() + rng.normal(size=400) for sd in (1, 0.5, 3)]

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from itertools import filterfalse
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from bayesrun.algebra.build import flat_position, lookup
-from bayesrun.algebra.graph import Axis, Expr, Positions, Source, Variable
+from bayesrun.algebra.evaluate import evaluate
+from bayesrun.algebra.graph import Array, Axis, Expr, Positions, Source, Variable
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.reads import reads
 from bayesrun.backends.chains.links import Clock
 from bayesrun.backends.gaussian.equations import equation_of
+from bayesrun.backends.gaussian.pooling import pooled_system
 from bayesrun.backends.gaussian.solution import Solution
 from bayesrun.backends.gaussian.system import System
 from bayesrun.errors import Declined, Impossible
@@ -41,23 +44,30 @@ class Cases(NamedTuple):
 
 
 class Switched:
-    def __init__(self, problem: Problem, budget: Budget, discrete: Discrete[Estimate], clock: Clock | None) -> None:
+    def __init__(self, problem: Problem, budget: Budget, discrete: Discrete[Any], clock: Clock | None) -> None:
         self.normals: frozenset[Source] = frozenset(v for v in problem.variables if not v.finite)
         self._budget, self._discrete = budget, discrete
         for expr in (*problem.conditions, *(potential.term for potential in problem.potentials)):
             if not self.normals.isdisjoint(expr.sources):
                 raise Declined("a condition or potential involves a continuous variable")
         laws = [law for law in problem.laws if self._is_linear(law) or not problem.variables]
-        self.rest = self._unweighted = problem._replace(laws=tuple(filterfalse(set(laws).__contains__, problem.laws)))
+        rest = tuple(filterfalse(set(laws).__contains__, problem.laws))
         laws = [law for law in laws if law.plate.size]
         self._switches = self._elements(expr for law in laws for expr in law.distribution.expressions())
-        if clock is not None and self.rest.variables:
+        if clock is not None and len(problem.variables) > len(self.normals):
             raise Declined("it has both discrete and continuous unknowns")
-        self.system = System([equation_of(law, self.normals) for law in laws], budget, clock)
+        equations = [equation_of(law, self.normals) for law in laws]
+        plain = clock is not None or self._switches
+        self.system, left = (System(equations, budget, clock), []) if plain else pooled_system(equations, budget)
+        self._left_out = sum(float(evaluate(Array(potential.term), {})[0]) for potential in left)
+        self.rest = self._unweighted = problem._replace(laws=rest)
+        self._solve_cases()
+
+    def _solve_cases(self) -> None:
         self._cells, _, values = self._joint(self._switches)
         if (count := len(self._cells)) > 1 and (
             count * self.system.operations > _MOST_OPERATIONS
-            or 8 * count * (self.system.records + 3 * self.system.state) > budget.memory
+            or 8 * count * (self.system.records + 3 * self.system.state) > self._budget.memory
         ):
             raise Declined("the discrete variables that it depends on have too many joint states")
         self._numbers, self._free = self.system.tables.numbers(), self.system.tables.free_numbers(values, count)
@@ -69,8 +79,8 @@ class Switched:
         return law.exact or not self.normals.isdisjoint((*law.variables, *law.parents))
 
     def with_observed(self, values: Mapping[Law, Floats]) -> Switched:
-        if not values.keys().isdisjoint(self.rest.laws):
-            raise Declined("the evidence on its discrete part has changed")
+        if not self.system.holds(values):
+            raise Declined("the evidence has changed in its discrete part, or in rows that were pooled")
         other = copy(self)
         other._solve(self.system.tables.with_observed(self._numbers, values))
         return other
@@ -96,6 +106,11 @@ class Switched:
         indices, sizes = zip(*map(finite_index, elements), strict=True)
         table = self._exactly(lambda posterior: posterior.table(indices, sizes)).ravel()
         cells = np.flatnonzero(table)
+        if len(cells) < len(table) and self.rest.has_evidence:
+            # A state too improbable for a float may yet be the one that a measurement favours.
+            with suppress(Declined):
+                logs = self.scorer(indices, sizes, [])(np.empty((1, 0), np.int32))
+                cells = np.flatnonzero(logs.ravel() > -math.inf)
         variables = {variable for variable, _ in elements}
         self._budget.require(len(cells) * sum(variable.size for variable in variables), "the discrete states")
         values: dict[Variable, Floats] = {v: np.full((len(cells), v.size), float(v.lowest)) for v in variables}
@@ -103,8 +118,24 @@ class Switched:
             values[variable][:, position] += states
         return cells, table[cells], values
 
+    def scorer(
+        self, indices: Sequence[Expr], sizes: Sequence[int], columns: Sequence[Element]
+    ) -> Callable[[np.ndarray], Floats]:
+        """From rows of states of some columns to their log probabilities together with each value of `indices`."""
+        from bayesrun.backends.factor_graph.posterior import NetworkPosterior
+
+        def make(network: Posterior) -> Callable[[np.ndarray], Floats]:
+            if not isinstance(network, NetworkPosterior):
+                raise Declined("its discrete part is not a plain network")
+            return network.scorer(indices, sizes, columns, False, logs=True)
+
+        return self.ask_discrete(make)
+
+    def ask_discrete(self, question: Callable[[Posterior], T]) -> T:
+        return cast(T, self._discrete(self.rest, question))
+
     def _exactly(self, question: Callable[[Posterior], Estimate]) -> Floats:
-        found = self._discrete(self.rest, question)
+        found = self.ask_discrete(question)
         if found.method not in EXACT:
             raise Declined("its discrete part is too large to solve exactly")
         return np.asarray(found.value)
@@ -133,7 +164,8 @@ class Switched:
             self.rest = self.rest._replace(potentials=(*self.rest.potentials, likelihood))
 
     def log_evidence(self) -> float:
-        return self._peak + (float(self._exactly(lambda rest: rest.log_evidence())) if self.rest.has_evidence else 0.0)
+        rest = float(self._exactly(lambda rest: rest.log_evidence())) if self.rest.has_evidence else 0.0
+        return self._peak + self._left_out + rest
 
     def cases(self, exprs: Iterable[Expr]) -> Cases:
         """Those of the switches together with any discrete elements that some expressions read."""

@@ -14,6 +14,7 @@ from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import Replacement
 from bayesrun.backends.gaussian.equations import Equation, equation_of
 from bayesrun.backends.gaussian.likelihood import Likelihood
+from bayesrun.backends.gaussian.pooling import pooled_system
 from bayesrun.backends.gaussian.system import System
 from bayesrun.distributions.base import INFINITY, NEVER, Distribution, Support
 from bayesrun.errors import Declined, listing
@@ -42,12 +43,12 @@ def collapse(problem: Problem, budget: Budget, keep: Set[Source] = frozenset()) 
     labels = {p for law in own for p in law.parents if isinstance(p, RandomVariable) and p.finite and p.size > 1}
     if len(labels) > 1:
         raise Declined("several discrete arrays switch the Normal variables")
-    whole = Likelihood(System(equations, budget, apart=bool(labels)))
+    system, potentials = (System(equations, budget, apart=True), []) if labels else pooled_system(equations, budget)
+    whole, plate = Likelihood(system), Axis(system.parts)
     if labels:
-        potentials = list(_by_class(whole.system, labels.pop()))
+        potentials += _by_class(system, labels.pop())
     else:
-        plate = Axis(whole.system.parts)
-        potentials = [Potential(plate, whole.of_parts(b.counter(plate)), equations[0].law.span)]
+        potentials.append(Potential(plate, whole.of_parts(b.counter(plate)), equations[0].law.span))
     laws = tuple(law for law in problem.laws if law not in own)
     return Collapsed(Problem(laws, (*problem.potentials, *potentials), problem.conditions), _conditional(whole))
 

@@ -60,7 +60,7 @@ class Likelihood(Routine):
 
     def holds(self, laws: Iterable[Law]) -> bool:
         """Whether the values of these laws reach compiled code as its `inputs`."""
-        return self.system.tables.free > 0 and {equation.law for equation in self.system.equations}.issuperset(laws)
+        return self.system.tables.free > 0 and self.system.holds(laws)
 
     def inputs_for(self, values: Mapping[Law, Floats]) -> tuple[NDArray[Any], ...]:
         return self.inputs[0], self.system.tables.with_observed(self._numbers, values)

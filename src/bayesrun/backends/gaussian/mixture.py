@@ -124,14 +124,17 @@ class NormalMixture(Exact):
         return Estimate(math.sqrt(mixed(self._weights, self._means, self._sds**2)[1]), self.method)
 
 
-def _all_alike(means: Floats, sds: Floats) -> np.ndarray:
-    return np.asarray(np.maximum(np.ptp(means, axis=0), np.ptp(sds, axis=0)) <= 1e-12 * sds[0])
+def all_alike(weights: Floats, means: Floats, variances: Floats) -> np.ndarray:
+    """Whether a mixture is one Normal, because the cases that have any weight agree."""
+    parts, held = np.array([means, np.sqrt(variances)]), weights != 0
+    high, low = parts.max(1, initial=-math.inf, where=held), parts.min(1, initial=math.inf, where=held)
+    return np.asarray((high - low <= 1e-12 * high[1]).all(axis=0))
 
 
 def mixture_of(weights: Floats, means: Floats, sds: Floats, method: str) -> Marginal:
     """In its simplest form."""
-    if len(weights) > 1 and _all_alike(means, sds):
-        weights, means, sds = np.ones(1), means[:1], sds[:1]
+    if len(weights) > 1 and all_alike(weights, means, sds**2):
+        weights, means, sds = np.ones(1), means[weights.argmax(), None], sds[weights.argmax(), None]
     if sds[0] > 0 or sds.any():
         return NormalMixture(weights, means, sds, method)
     from bayesrun.posteriors.finite import Finite
@@ -157,7 +160,7 @@ class Mixtures(Marginals):
         return mixture_of(self._weights, self._means[:, at], np.sqrt(self._variances[:, at]), self.method)
 
     def are_normal(self) -> np.ndarray:
-        return _all_alike(self._means, np.sqrt(self._variances))
+        return all_alike(self._weights[:, None], self._means, self._variances)
 
     def summaries(self, chances: Floats) -> Floats:
         count = min(len(self), 1 + self._means.size // _NUMBERS_AT_ONCE)

@@ -13,7 +13,7 @@ import numpy as np
 from bayesrun.algebra.arrays import element, flatten, stack
 from bayesrun.algebra.build import ZERO, elements, take
 from bayesrun.algebra.evaluate import Values
-from bayesrun.algebra.graph import Array, Expr, Variable
+from bayesrun.algebra.graph import Array, Constant, Expr, Positions, Variable
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.chains.links import Clock
 from bayesrun.backends.gaussian.cases import Cases, Discrete, Switched
@@ -50,6 +50,14 @@ class GaussianPosterior(Rebindable):
         other._switched = self._switched.with_observed(other._observed)
         return other
 
+    def with_fewer(self, values: Mapping[Law, Floats], sizes: Mapping[RandomVariable, int]) -> GaussianPosterior:
+        values, clock = {**self._observed, **values}, self._clock
+        cut = {law: _shortened(law, values.get(law), sizes) for law in self._problem.laws}
+        if clock:
+            clock = clock._replace(latest={cut[law][0]: times[cut[law][1]] for law, times in clock.latest.items()})
+        problem = self._problem._replace(laws=tuple(law for law, _ in cut.values() if law.plate.size))
+        return GaussianPosterior(problem, self._settings, self._method, self._discrete, clock)
+
     def _moments(self, x: Array) -> tuple[Floats, Floats, Floats]:
         """The weight of each case, and in each the means and variances of the elements of a linear array."""
         cases = self._switched.cases([x.expr])
@@ -69,7 +77,7 @@ class GaussianPosterior(Rebindable):
     def _elsewhere(self, xs: Sequence[Array], question: Callable[[Posterior, Sequence[Array]], T]) -> T:
         """Put a question that is discrete, or is not linear, to a problem that has just what it needs."""
         if all(self._normals.isdisjoint(x.expr.sources) for x in xs):
-            found: T = self._discrete(self._switched.rest, lambda posterior: question(posterior, xs))
+            found = self._switched.ask_discrete(lambda posterior: question(posterior, xs))
         else:
             from bayesrun.backends.gaussian.nonlinear import in_terms_of_sums
 
@@ -164,17 +172,9 @@ class GaussianPosterior(Rebindable):
         cases, discrete = self._switched.cases([x]), None
         self._settings.budget.require(3 * len(cases.cells) * whole.shape[0] ** 2, "the columns' covariances")
         own = [finite_index(place) for place in cases.elements]
-
-        def scorer(network: Posterior) -> Any:
-            from bayesrun.backends.factor_graph.posterior import NetworkPosterior
-
-            if not isinstance(network, NetworkPosterior):
-                raise Declined("its discrete part is not a plain network")
-            keys, counts = zip(*own, *zip(indices, sizes, strict=True), (ZERO, 1), strict=True)
-            return network.scorer(keys, counts, list(compress(columns, ~continuous)), False, logs=True)
-
         if indices or self._switched.rest.variables:
-            discrete = self._discrete(self._switched.rest, scorer)
+            keys, counts = zip(*own, *zip(indices, sizes, strict=True), (ZERO, 1), strict=True)
+            discrete = self._switched.scorer(keys, counts, list(compress(columns, ~continuous)))
         count = math.prod(size for _, size in own)
         settled = set(columns).issuperset(cases.elements)
         return HybridRows(continuous, discrete, cases.cells, count, settled, *self._joint(whole, cases))
@@ -183,7 +183,7 @@ class GaussianPosterior(Rebindable):
         switched, values, method = self._switched, dict[Variable, Floats](), "forward"
         self._settings.budget.require(2 * count * self._system.held, "these draws")
         if switched.rest.variables:
-            drawn, method = self._discrete(switched.rest, lambda posterior: posterior.draw(count, rng))
+            drawn, method = switched.ask_discrete(lambda posterior: posterior.draw(count, rng))
             values.update(drawn)
         chosen, draws = switched.solutions_of(values, count), np.empty((count, self._system.held))
         for at in np.flatnonzero(np.bincount(chosen)).tolist():
@@ -197,3 +197,17 @@ class GaussianPosterior(Rebindable):
 
     def steps(self) -> list[str]:
         return [f"Condition the Normal variables on the evidence forwards, and then smooth backwards: {self.cost()}"]
+
+
+def _shortened(law: Law, values: Floats | None, sizes: Mapping[RandomVariable, int]) -> tuple[Law, Positions]:
+    """The law of the rows that have `values`, or else that define the elements that are left; and those rows."""
+    if values is None:
+        size = sizes.get(law.variable, math.inf) if law.variable else math.inf
+        rows = np.flatnonzero(law.positions.reshape(law.plate.size, -1).max(axis=1) < size)
+        return law if len(rows) == law.plate.size else law.restrict(rows), rows
+    gaps = np.isnan(values).reshape(len(values), -1)
+    if (gaps != gaps[:, :1]).any():
+        raise Declined("part of a vector is missing")
+    law = law.restrict(rows := np.flatnonzero(~gaps[:, 0]))
+    value = Array(Constant(values[rows], (law.plate, *law.value.dims)), law.value.dims)
+    return Law(law.name, law.plate, value, law.distribution, law.span), rows

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrun.algebra.graph import Positions
-from bayesrun.algebra.operations import SCALAR, Floats
-from bayesrun.distributions.roots import first_crossing
+from bayesrun.algebra.operations import Floats
+from bayesrun.backends.gaussian.mixture import all_alike, summaries_of
 from bayesrun.errors import Declined
 
 _LEAST_EIGENVALUE = 1e-7  # of a correlation matrix; nearer to singular, only the square-root filter keeps six digits
@@ -32,23 +32,15 @@ class _Mixtures(NamedTuple):
     variances: Floats
     logs: Floats
 
-    def moments(self) -> tuple[Floats, Floats]:
-        mean = np.einsum("rct,rc->r", self.weights, self.means)
-        return mean, np.einsum("rct,rc->r", self.weights, self.variances + (self.means - mean[:, None]) ** 2)
+    def expectations(self) -> Floats:
+        return np.asarray(np.einsum("rct,rc->r", self.weights, self.means))
 
     def summaries(self, chances: Floats) -> Floats:
-        (mean, variance), weights, sds = self.moments(), self.weights[..., 0], np.sqrt(self.variances)
-
-        def excess(x: Floats) -> Floats:
-            below: Floats = np.einsum("rc,qrc->qr", weights, SCALAR["Phi"]((x[..., None] - self.means) / sds))
-            return below - chances[:, None]
-
-        # A mixture's quantile lies among those of its parts, which are all one if it is Normal.
-        ends, held = self.means + SCALAR["probit"](chances)[:, None, None] * sds, weights != 0
-        low, high = ends.min(2, initial=math.inf, where=held), ends.max(2, initial=-math.inf, where=held)
-        is_normal = (high - low <= 1e-12 * np.sqrt(variance)).all(axis=0)
-        found = [mean, np.sqrt(variance), *first_crossing(excess, low, high, close=1e-13), is_normal]
-        return np.where(np.isnan(mean), np.nan, found).T
+        weights, means, variances = self.weights[..., 0].T, self.means.T, self.variances.T
+        found = np.column_stack(
+            [summaries_of(weights, means, variances, chances), all_alike(weights, means, variances)]
+        )
+        return np.where(np.isnan(found[:, :1]), np.nan, found)
 
 
 class HybridRows(NamedTuple):
@@ -80,7 +72,7 @@ class HybridRows(NamedTuple):
         return np.concatenate([np.logaddexp.reduce(part.logs, axis=1) for part in self._mixtures(rows)])
 
     def expectations(self, rows: Floats) -> Floats:
-        return np.concatenate([part.moments()[0] for part in self._mixtures(rows)])[:, None]
+        return np.concatenate([part.expectations() for part in self._mixtures(rows)])[:, None]
 
     def summaries(self, chances: Floats, rows: Floats) -> Floats:
         """The quantity's mean, its sd, its quantile at each of `chances`, and whether it is Normal."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -10,8 +10,7 @@ import numpy as np
 
 from bayesrun.algebra.graph import Positions, Source
 from bayesrun.backends.chains.links import Clock, Links, Numbering
-from bayesrun.backends.chains.ordering import READS, TERM
-from bayesrun.backends.chains.timeline import CARRIED, KEPT, OBSERVED, ROWS, SLOTS, Timeline
+from bayesrun.backends.chains.timeline import CARRIED, KEPT, OBSERVED, READS, ROWS, SLOTS, TERM, Timeline
 from bayesrun.backends.gaussian.equations import MOST_CARRIED, Equation
 from bayesrun.backends.gaussian.passes.layout import Plan, plan_of
 from bayesrun.backends.gaussian.passes.matrices import padded
@@ -113,6 +112,10 @@ class System:
         sizes = np.full(min(_MOST_SHELVES, 1 << (len(needs) - 1).bit_length()), WIDTH)
         np.maximum.at(sizes, np.arange(len(needs)) % len(sizes), needs)
         return [0, *np.cumsum(sizes).tolist()]
+
+    def holds(self, laws: Iterable[Law]) -> bool:
+        """Whether the values of these laws are among its numbers."""
+        return {each.law for each in self.equations}.issuperset(law for law in laws if law.plate.size)
 
     def parts_of_rows(self) -> Positions:
         """The part that each row of each equation belongs to."""

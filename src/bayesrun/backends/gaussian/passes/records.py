@@ -144,8 +144,9 @@ def _length(columns: Matrix, out: int, count: int, most: float) -> float:
 def _by_cholesky(stage: Stage, loadings: Matrix, columns: Matrix, for_gradient: bool) -> bool:
     """`loadings` are the outs' on z. The record is the start of the Cholesky factor of the covariance of its rows."""
     carried, outs, count = stage.carried, stage.outs, stage.outs if for_gradient else stage.carried + stage.own
-    gram(columns, loadings, carried, outs, False)
-    gram(columns, stage.noises, stage.own, outs, True)
+    for out in range(outs):
+        scale(columns, out, 1.0, stage.noises, stage.own + 1 + out, outs)
+    gram(columns, loadings, carried, outs, True)
     for out in range(outs):
         for source in range(carried):
             put(columns, out, outs + source, entry(loadings, source, out))

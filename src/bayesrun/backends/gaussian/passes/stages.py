@@ -9,8 +9,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from bayesrun.backends.chains.ordering import DEFINES, READS, TERM
-from bayesrun.backends.chains.timeline import CARRIED, HEADER, KEPT, OBSERVED, ROWS, SLOTS
+from bayesrun.backends.chains.timeline import CARRIED, DEFINES, HEADER, KEPT, OBSERVED, READS, ROWS, SLOTS, TERM
 from bayesrun.backends.gaussian.passes.layout import (
     FLAT,
     OFFSET,
@@ -23,7 +22,18 @@ from bayesrun.backends.gaussian.passes.layout import (
     table,
     whole,
 )
-from bayesrun.backends.gaussian.passes.matrices import NEGLIGIBLE, Matrix, add, entry, fill, get, inside, padded, put
+from bayesrun.backends.gaussian.passes.matrices import (
+    NEGLIGIBLE,
+    Matrix,
+    add,
+    entry,
+    fill,
+    get,
+    gram,
+    inside,
+    padded,
+    put,
+)
 from bayesrun.native.kernels import Floats, Ints32, helper, part
 from bayesrun.native.vectors import dot
 
@@ -41,7 +51,8 @@ _INPUT = 5
 class Stage(NamedTuple):
     """`rows` has each set of sources padded, so that they start at 0, `one` and `noise`.
 
-    `columns` has the first two sets end to end. `noises` has the third, and then a column of each out's own sd.
+    `columns` has the first two sets end to end. `noises` has the third, a column of each out's own sd, and then the
+    covariance that the third gives the outs.
     """
 
     pattern: Ints32
@@ -69,7 +80,7 @@ def shelf_layout(carried: Any, own: Any, outs: Any) -> tuple[Any, Any, Any, Any,
     inputs = places + padded(_INPUT * own)
     rows = inputs + outs * width
     columns = rows + (carried + 1 + own) * height
-    noises = columns + (own + 1) * height
+    noises = columns + (own + 1 + outs) * height
     return places, inputs, rows, columns, noises, noises + outs * width
 
 
@@ -195,6 +206,7 @@ def transpose(stage: Stage) -> None:
             put(stage.columns, carried + source, out, entry(rows, out, stage.one + source))
         for source in range(stage.own):
             put(stage.noises, source, out, entry(rows, out, stage.noise + source))
+    gram(inside(stage.noises, stage.own + 1, 0), stage.noises, stage.own, stage.outs, False)
     stage.facts[ATTACHED] = 1.0 if attached else 0.0
 
 
