@@ -10,7 +10,8 @@ import numpy as np
 
 from bayesrun.algebra.graph import Positions, Source
 from bayesrun.backends.chains.links import Clock, Links, Numbering
-from bayesrun.backends.chains.timeline import CARRIED, KEPT, OBSERVED, READS, ROWS, SLOTS, TERM, Timeline
+from bayesrun.backends.chains.ordering import READS, TERM
+from bayesrun.backends.chains.timeline import CARRIED, KEPT, OBSERVED, ROWS, SLOTS, Timeline
 from bayesrun.backends.gaussian.equations import MOST_CARRIED, Equation
 from bayesrun.backends.gaussian.passes.layout import Plan, plan_of
 from bayesrun.backends.gaussian.passes.matrices import padded

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from bayesrun.backends.chains.timeline import FIRST, TERM
+from bayesrun.backends.chains.ordering import FIRST, TERM
 from bayesrun.native.kernels import Floats, Ints32, helper, part
 
 # The tables of a term: these, and then the slopes of each parent.

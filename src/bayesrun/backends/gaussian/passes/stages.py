@@ -9,7 +9,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from bayesrun.backends.chains.timeline import CARRIED, DEFINES, HEADER, KEPT, OBSERVED, READS, ROWS, SLOTS, TERM
+from bayesrun.backends.chains.ordering import DEFINES, READS, TERM
+from bayesrun.backends.chains.timeline import CARRIED, HEADER, KEPT, OBSERVED, ROWS, SLOTS
 from bayesrun.backends.gaussian.passes.layout import (
     FLAT,
     OFFSET,
