@@ -285,3 +285,14 @@ def test_a_likelihood_that_bears_on_a_hidden_node_is_not_passed_over():
     assert ask(bayesrun.loads(f"{text}; likelihood y ~ Normal(A[2], sd = 1)"), "P(A[3] = true)") == pytest.approx(0.5)
     with pytest.raises(bayesrun.BayesError, match="`y` bears on nodes that are not observed"):
         bayesrun.loads(f"{text}; likelihood y ~ Normal(A[3], sd = 1)")
+
+
+def test_cases_that_lack_a_gaussian_node_leave_its_spread_as_it_was():
+    rng = np.random.default_rng(0)
+    group, x = np.r_[np.arange(12) % 2, np.ones(100)], rng.normal(size=112)
+    y = np.where(np.arange(112) < 12, x + rng.normal(size=112), np.nan)
+    whole, every = (
+        learned("edge G, X -> Y\nlearn nodes, tables from cases", G=group[:n], X=x[:n], Y=y[:n]) for n in (12, 112)
+    )
+    for query in "SD(Y | X = 0, G = 0)", "SD(Y | X = 0, G = 1)":
+        assert ask(every, query) == pytest.approx(ask(whole, query), rel=1e-3)

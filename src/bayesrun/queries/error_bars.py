@@ -100,7 +100,7 @@ def _variant(model: Model, laws: Sequence[Law]) -> Model:
 def _alone(context: Context, answers: Sequence[Uncertain], laws: Sequence[Law]) -> list[Floats]:
     own = context._replace(planner=planner_for(_variant(context.planner.model, laws)))
     results = [answer.question.run(own) for answer in answers]
-    if any(result.method not in EXACT for result in results):
+    if any(result.method not in EXACT for result in results) and not context.settings.budget.expired:
         raise InferenceError("error bars need an answer that can be found exactly", hint="simplify the query")
     return [numbers_of(result.value).ravel() for result in results]
 

@@ -58,3 +58,17 @@ def test_findings_that_cancel_have_their_derivatives():
     slopes = {(entry["node"], entry["state"], entry["given"].get("Y")): entry["derivative"] for entry in entries}
     assert slopes["A", "true", "b"] == pytest.approx((0.8 - 0.3) * 0.25 / 1e-200)
     assert slopes["X", "true", "a"] == pytest.approx(0.5)
+
+
+def test_a_derivative_too_large_for_floats_is_infinite():
+    text = "node A, B, C: bool; table A { 1e-200 }; table B | A { true: 1e-200; false: 0 }"
+    text += "; table C | A { true: 0.7; *: 0.1 }"
+    first, second, *rest = bayesrun.loads(text).query("sensitivity(P(C = true | B = true))").value
+    assert [(own["state"], own["derivative"]) for own in (first, second)] == [("false", "inf"), ("true", "-inf")]
+    assert sorted(own["derivative"] for own in rest if own["derivative"]) == pytest.approx([-1, 1])
+
+
+def test_a_vast_derivative_does_not_hide_the_others_of_its_row():
+    text = "node A: {a, b, c}; table A { 1e-30, 0.5, 0.5 }; node B: bool; table B | A { a: 1; b: 2e-30; c: 0 }"
+    entries = bayesrun.loads(text).query("sensitivity(P(A = a | B = true))").value
+    assert [own["derivative"] for own in entries if own["state"] == "b"] == [pytest.approx(-1)]

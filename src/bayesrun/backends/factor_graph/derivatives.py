@@ -22,15 +22,14 @@ def slopes(
 
     The rest of an entry's row makes room for it in proportion, or equally where the rest is all zero.
     """
-    factors, sums = exact.graph.factors, dict[int, Floats]()
+    factors, parts, log_z = exact.graph.factors, dict[int, list[tuple[int, Floats]]](), 0.0
     for term in terms:
         log_z, joint = exact.joint(term.scope, evidence, extra=extra, budget=budget)
         for sign, part in _about_its_mean(term, joint):
             for place, logs in exact.log_derivatives(evidence, extra=[*extra, part], budget=budget).items():
                 if place < len(factors) and factors[place].conditional:
-                    own = np.exp(logs - log_z).reshape(factors[place].table.shape)
-                    sums[place] = sums.get(place, 0) + np.array([sign * own, _ROUNDING * (10 + abs(log_z)) * own])
-    return {place: _in_proportion(factors[place].table, *own) for place, own in sums.items()}
+                    parts.setdefault(place, []).append((sign, logs))
+    return {place: _in_proportion(factors[place].table, own, log_z) for place, own in parts.items()}
 
 
 def _about_its_mean(term: Table, joint: Floats) -> Iterator[tuple[int, Factor]]:
@@ -40,13 +39,17 @@ def _about_its_mean(term: Table, joint: Floats) -> Iterator[tuple[int, Factor]]:
     return ((sign, Factor(term.scope, np.asarray(np.maximum(sign * excess, 0)))) for sign in (1, -1))
 
 
-def _in_proportion(table: Floats, partials: Floats, noise: Floats) -> Floats:
-    count = table.shape[-1]
-    if count == 1:
-        return np.zeros(table.shape)
-    rest, weighted, plain = _others(np.array([table, table * partials, partials]))
-    found = partials - np.where(rest > 0, weighted, plain) / np.where(rest > 0, rest, count - 1)
-    return np.where(np.abs(found) > noise.max(axis=-1, keepdims=True), found, 0.0)
+@np.errstate(over="ignore", invalid="ignore")
+def _in_proportion(table: Floats, parts: Sequence[tuple[int, Floats]], log_z: float) -> Floats:
+    """Each row is worked out in a unit of its own, since a derivative may be too large for floats."""
+    logs = np.array([own for _, own in parts]).reshape(-1, *table.shape)
+    unit = logs.max(axis=(0, -1), initial=-1e300)[..., None]
+    signs = np.array([[sign, 1.0] for sign, _ in parts])
+    partials, gross = both = np.einsum("ps,p...->s...", signs, np.exp(logs - unit))
+    rest = _others(table)
+    shared, gross_shared = np.where(rest > 0, _others(table * both) / rest, _others(both) / (table.shape[-1] - 1))
+    found, noise = partials - shared, _ROUNDING * (10 + np.abs(unit)) * (gross + gross_shared)
+    return np.where(np.abs(found) > noise, found * np.exp(unit - log_z), 0.0)
 
 
 def _others(rows: Floats) -> Floats:

@@ -86,6 +86,11 @@ class Block:
             np.add.at(gathered, self._rows[at], sums[:, own[:, None], own])
             yield at, gathered.reshape(*shape, len(own))
 
+    def measured(self, counts: Floats) -> Iterator[tuple[int, Floats]]:
+        """For each family and combination of its keys, the expected count of cases in which its child is no gap."""
+        for at, places in self._places.items():
+            yield at, np.bincount(self._rows[at], (counts * ~self._gaps[:, places[-1]]).sum(axis=1)).astype(np.float64)
+
     def fill(self, found: Conditioned, completed: Cases, origins: Ints, rng: np.random.Generator) -> None:
         """Draw the numbers that `completed` lacks. Its cases are copies of those at `origins`, with states drawn."""
         if self._patterns.any():

@@ -64,10 +64,9 @@ class Estimator:
         weights = weights + (self.by_row(np.add, weights) == 0)
         return np.asarray(weights / self.by_row(np.add, weights))
 
-    def tables(self, sums: Parts, unbiased: bool = False) -> Parts:
-        """Probabilities are posterior means."""
-        lines = [regression(own, unbiased) for own in sums.gaussian]
-        return Parts(self.normalised(sums.discrete + self.imagined), lines)
+    def tables(self, sums: Parts) -> Parts:
+        """Probabilities are posterior means, and variances those of maximum likelihood."""
+        return Parts(self.normalised(sums.discrete + self.imagined), list(map(regression, sums.gaussian)))
 
     def draw(self, sums: Parts, rng: np.random.Generator) -> Parts:
         """From the posterior. Gamma draws of a small shape underflow, so the Dirichlet ones are made in logs."""
@@ -129,10 +128,16 @@ def _line(coefficients: Floats, variance: Floats) -> Floats:
     return np.concatenate([coefficients, np.sqrt(np.maximum(variance, LEAST_VARIANCE))[..., None]], axis=-1)
 
 
-def regression(sums: Floats, unbiased: bool = False) -> Floats:
-    """A thin combination of keys takes the line of all cases together."""
+def regression(sums: Floats, measured: Floats | None = None) -> Floats:
+    """A thin combination of keys takes the line of all cases together.
+
+    Given how many cases `measured` the child, its variance allows for the coefficients that were fitted to them.
+    """
     count, coefficients, squares, _ = _least_squares(sums)
-    return _line(coefficients, squares / np.maximum(count - unbiased * coefficients.shape[-1], 1))
+    if measured is not None:
+        measured = np.maximum(np.where(is_thin(sums), measured.sum(), measured.reshape(count.shape)), 1)
+        count = count * np.maximum(measured - coefficients.shape[-1], 1) / measured
+    return _line(coefficients, squares / np.where(count > 0, count, 1))
 
 
 def _draw_regression(sums: Floats, rng: np.random.Generator) -> Floats:

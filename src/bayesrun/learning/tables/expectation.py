@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from bayesrun.backends.chains.counts import ChainCounts
 from bayesrun.backends.factor_graph.gaps import Gaps, Uses
 from bayesrun.errors import Declined
 from bayesrun.learning.cases import Cases, Family, Setting
-from bayesrun.learning.tables.blocks import Conditioned, blocks_of
+from bayesrun.learning.tables.blocks import Block, Conditioned, blocks_of
 from bayesrun.learning.tables.estimates import Parts, statistics
 from bayesrun.native.kernels import Floats, Ints
 
@@ -55,11 +55,20 @@ class Expectation:
         """The log likelihood, and the expected statistics."""
         packed, found = self._packed(tables)
         (logs, counts), moments = self._counter.counts(packed), dict[int, Floats]()
-        for block, own, (start, end) in zip(self._blocks, found, pairwise(self._starts[~len(found) :]), strict=True):
-            moments.update(block.statistics(own, counts[start:end].reshape(-1, block.size).T, tables.gaussian))
+        for block, own, shares in zip(self._blocks, found, self._of_blocks(counts), strict=True):
+            moments.update(block.statistics(own, shares, tables.gaussian))
             logs = logs + own.log_peaks.reshape(len(logs), -1).sum(axis=1)
         expected = Parts(counts[: len(tables.discrete)], [moments[at] for at in sorted(moments)])
         return float((logs * self.cases.weights).sum()), expected
+
+    def measured(self, tables: Parts) -> list[Floats]:
+        """As `Block.measured`, for each Gaussian family."""
+        shares = self._of_blocks(self._counter.counts(self._packed(tables)[0])[1]) if self._blocks else []
+        return [own for _, own in sorted(chain(*map(Block.measured, self._blocks, shares)))]
+
+    def _of_blocks(self, counts: Floats) -> list[Floats]:
+        places = zip(self._blocks, pairwise(self._starts[~len(self._blocks) :]), strict=True)
+        return [counts[start:end].reshape(-1, block.size).T for block, (start, end) in places]
 
     def completed(self, tables: Parts, copies: Ints, rng: np.random.Generator) -> tuple[Cases, Parts]:
         """Copies of each case, which share its weight, with the gaps drawn, and their statistics."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrun.learning.cases import Family, Setting
-from bayesrun.learning.tables.estimates import Estimator, Prior, statistics
+from bayesrun.learning.tables.estimates import Estimator, Prior, regression, statistics
 from bayesrun.native.kernels import Floats
 
 _RESTARTS_WITH_HIDDEN_NODES = 9
@@ -39,13 +39,18 @@ class Fit:
         self.statistics = [statistics(cases, family) for family in families]
         self._estimator = estimator = Estimator(cases, families, prior)
         self.convergence: Convergence | None = None
+        self._measured = [own[..., 0, 0] for own in estimator.joined(self.statistics).gaussian]
         open_, hidden = cases.incomplete(), cases.hidden()
         if any(open_[family.members].any() for family in families):
             unseen = any(hidden[family.members].all(axis=0).any() for family in families)
             restarts = _RESTARTS_WITH_HIDDEN_NODES * unseen if restarts is None else restarts
             # Counts say nothing of a hidden node, and EM would never tell its states apart from them.
             self._run_em(start or self.statistics, unseen and not start, restarts, np.random.default_rng(seed))
-        self.tables = estimator.split(estimator.tables(estimator.joined(self.statistics), unbiased=prior.cases > 0))
+        sums = estimator.joined(self.statistics)
+        tables = estimator.tables(sums)
+        if prior.cases:
+            tables = tables._replace(gaussian=list(map(regression, sums.gaussian, self._measured)))
+        self.tables = estimator.split(tables)
 
     def _run_em(self, start: Sequence[Floats], blind: bool, restarts: int, rng: np.random.Generator) -> None:
         from bayesrun.learning.tables.em import FINE, Em
@@ -57,6 +62,7 @@ class Fit:
         point = em.best(chain([first], others)) if restarts else em.start(first)
         point, converged = em.climb(point, FINE, min(filter(None, self._shares_seen()), default=None))
         self.statistics = self._estimator.split(point.statistics)
+        self._measured = em.expectation.measured(point.tables)
         self.convergence = Convergence(converged, em.steps, restarts + 1, point.log_likelihood)
 
     def _shares_seen(self) -> Iterator[float]:
