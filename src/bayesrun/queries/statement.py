@@ -47,6 +47,8 @@ class Query(NamedTuple):
             result = self.question.run(context)
         except RecursionError:
             raise InferenceError("this query is nested too deeply", self.node.span, "split it into parts") from None
+        if self.shared.notes:
+            result = result._replace(notes=tuple(dict.fromkeys((*self.shared.notes, *result.notes))))
         method = self.options.get("method")
         if method not in (None, "graph") and result.method == "graph":
             raise InferenceError(
@@ -125,14 +127,7 @@ def lower_query(model: Model, node: ast.Query, earlier: Mapping[str, Meaning], a
             with located(node.each.span):
                 record, table = rows_of(scope, node.each)
                 question = Question(EachRow(model, question, again, table, record).run)
-        if notes := scope.shared.notes:
-            question = question._replace(run=partial(_noted, question.run, notes))
         return Query(node, question, _options(scope, node.options), scope.shared, again)
-
-
-def _noted(run: Callable[[Context], Result], notes: Sequence[str], context: Context) -> Result:
-    result = run(context)
-    return result._replace(notes=tuple(dict.fromkeys((*notes, *result.notes))))
 
 
 def _options(scope: Scope, written: Sequence[ast.Named]) -> dict[str, Any]:

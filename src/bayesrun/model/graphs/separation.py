@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
-from itertools import combinations
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
+from itertools import combinations, pairwise
 from typing import TypeVar
 
 from bayesrun.model.graphs.structure import Structure
@@ -27,6 +26,23 @@ def reachable(arcs: Mapping[T, Collection[T]], starts: Iterable[T]) -> set[T]:
     return found
 
 
+def _search(
+    starts: list[T], onward: Callable[[T], Iterable[T]], is_goal: Callable[[T], bool]
+) -> tuple[list[T], list[T]]:
+    """Breadth first, until a goal is reached: what was seen, and the shortest path to that goal if there is one."""
+    before: dict[T, T | None] = dict.fromkeys(starts)
+    seen = list(before)
+    for at in seen:
+        if is_goal(at):
+            path = [at]
+            while (earlier := before[path[-1]]) is not None:
+                path.append(earlier)
+            return seen, path[::-1]
+        seen += (new := [to for to in onward(at) if to not in before])
+        before.update(dict.fromkeys(new, at))
+    return seen, []
+
+
 def open_path(
     graph: Structure,
     sources: Sequence[str],
@@ -43,30 +59,20 @@ def open_path(
     given = set(given)
     opening = given.union(hinted, (name for name, others in graph.neighbours.items() if others))
     opening |= reachable(graph.parents, opening)
-    # The ball is at a node, and either came from a parent or did not.
-    paths: dict[tuple[str, bool], tuple[tuple[str, bool], str] | None] = {
-        (s, False): None for s in sources if s not in given
-    }
-    pending = deque(paths)
-    while pending:
-        node, from_parent = state = pending.popleft()
-        if node in sinks and node not in given:
-            path = [node]
-            while step := paths[state]:
-                state, arrow = step
-                path += arrow, state[0]
-            return path[::-1]
-        moves = []
+
+    def moves(ball: tuple[str, str]) -> list[tuple[str, str]]:
+        """The ball is at a node, which it reached by an arrow."""
+        (node, arrow), found = ball, []
         if node not in given:
-            moves += [(child, True, "->") for child in graph.children[node]]
-            moves += [(other, False, "--") for other in graph.neighbours[node]]
-        if (node in opening) if from_parent else (node not in given):
-            moves += [(parent, False, "<-") for parent in graph.parents[node]]
-        for other, down, arrow in sorted(moves):
-            if (other, down) not in paths and (node, other) not in closed:
-                paths[other, down] = state, arrow
-                pending.append((other, down))
-    return None
+            found += [(child, "->") for child in graph.children[node]]
+            found += [(other, "--") for other in graph.neighbours[node]]
+        if (node in opening) if arrow == "->" else (node not in given):
+            found += [(parent, "<-") for parent in graph.parents[node]]
+        return sorted(move for move in found if (node, move[0]) not in closed)
+
+    starts = [(source, "<-") for source in sources if source not in given]
+    _, path = _search(starts, moves, lambda ball: ball[0] in sinks and ball[0] not in given)
+    return [part for node, arrow in path for part in (arrow, node)][1:] or None
 
 
 def boundary(graph: Structure, node: str, earlier: Sequence[str]) -> list[str]:
@@ -99,11 +105,11 @@ def back_door_set(graph: Structure, causes: Sequence[str], effects: Sequence[str
     if spare is None:
         return None
     # The smallest cuts are the sets of halves that no spare capacity leaves (Picard and Queyranne, 1980).
-    inside = set(_spread(spare, [(cause, _OUT) for cause in causes], (), ()))
+    inside = set(_spread(spare, [(cause, _OUT) for cause in causes], (), ())[0])
     outside, chosen = {(effect, _IN) for effect in effects}, []
     for node in sorted(allowed):
         barred = outside | {(node, _OUT)}
-        more = _spread(spare, [(node, _IN)], inside, barred)
+        more, _ = _spread(spare, [(node, _IN)], inside, barred)
         if (node, _OUT) not in inside and barred.isdisjoint(more):
             inside.update(more)
             outside = barred
@@ -119,27 +125,19 @@ def _after_greatest_flow(links: Arcs, sources: Sequence[str], sinks: Sequence[st
         spare[node, _IN] = {(node, _OUT): 1 if node in allowed else plenty}
         spare[node, _OUT] = {(other, _IN): plenty for other in links[node]}
     for _ in range(plenty):
-        came_from = _spread(spare, [(source, _OUT) for source in sources], (), ends)
-        end = next(iter(ends & came_from.keys()), None)
-        if end is None:
+        _, path = _spread(spare, [(source, _OUT) for source in sources], (), ends)
+        if not path:
             return spare
-        while before := came_from[end]:
-            spare[before][end] -= 1
-            spare[end][before] = spare[end].get(before, 0) + 1
-            end = before
+        for tail, head in pairwise(path):
+            spare[tail][head] -= 1
+            spare[head][tail] = spare[head].get(tail, 0) + 1
     return None
 
 
 def _spread(
     spare: _Spare, starts: list[_Half], skipped: Container[_Half], goals: Container[_Half]
-) -> dict[_Half, _Half | None]:
-    """The halves that spare capacity leads to, and the one before each. Stops at the first of `goals`."""
-    came_from: dict[_Half, _Half | None] = dict.fromkeys(starts)
-    pending = list(starts)
-    for at in pending:
-        if at in goals:
-            break
-        onward = [to for to, room in spare[at].items() if room and to not in came_from and to not in skipped]
-        came_from.update(dict.fromkeys(onward, at))
-        pending += onward
-    return came_from
+) -> tuple[list[_Half], list[_Half]]:
+    """A search along spare capacity."""
+    return _search(
+        starts, lambda at: [to for to, room in spare[at].items() if room and to not in skipped], goals.__contains__
+    )

@@ -90,10 +90,8 @@ def answer_html(answer: Reply, most: int, pictures: str = "", more: str = "") ->
         figures = _folded(f"<div>{''.join(parts[:_SHORT])}</div>", figures, f"{len(parts):,} lines")
     single = answer.result.kind in ("numbers", "plain") and len(re.sub("<.*?>", "", figures)) < 44
     body = f'<div class="figures{" single" * single}">{figures}{notes_html(answer.notes)}</div>'
-    kind = "exact" if answer.exact else "inexact"
-    return card(
-        title(answer), text(standing(answer).replace("_", " ")), kind, f"<div class=body>{body}{pictures}</div>{more}"
-    )
+    tag, kind = text(standing(answer).replace("_", " ")), "exact" if answer.exact else "inexact"
+    return card(title(answer), tag, kind, f"<div class=body>{body}{pictures}</div>{more}")
 
 
 def verdict(error: BayesError) -> str:
@@ -106,9 +104,8 @@ def fault_html(heading: str, error: BayesError) -> str:
         parts.append(f"<p>{prose(fault.message[:1].upper() + fault.message[1:])}.</p>")
         if fault.span:
             place = f"{Path(fault.span.source.name).name}, line {fault.line}"
-            parts.append(
-                f"<pre><span class=quiet>{text(place)}</span>\n" + "\n".join(map(text, fault.excerpt())) + "</pre>"
-            )
+            excerpt = "\n".join(map(text, fault.excerpt()))
+            parts.append(f"<pre><span class=quiet>{text(place)}</span>\n{excerpt}</pre>")
         parts += [f"<p><b>Hint:</b> {prose(fault.hint)}</p>"] if fault.hint else []
     return card(heading, verdict(error), "failed", "".join(parts))
 

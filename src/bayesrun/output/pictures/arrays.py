@@ -42,9 +42,7 @@ def families(names: Sequence[str], timely: set[str]) -> list[Family]:
     """A matrix whose rows are times gives a family for each column."""
     (base, start, rest), last = _split(names[0]), _split(names[-1])
     if len(names) > 10_000 and start is not None and not rest and last == (base, start + len(names) - 1, ""):
-        return [
-            Family(base, base, names, np.arange(len(names)), np.arange(start, start + len(names), dtype=np.float64))
-        ]
+        return [Family(base, base, names, np.arange(len(names)), start + np.arange(float(len(names))))]
     parts, groups = list(map(_split, names)), dict[tuple[str, str], list[int]]()
     for at, (base, _, rest) in enumerate(parts):
         groups.setdefault((base, rest if base in timely else ""), []).append(at)

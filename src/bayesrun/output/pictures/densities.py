@@ -101,7 +101,10 @@ def number_density(inquiry: Inquiry, answer: Reply) -> Picture | None:
     if call is None or not inquiry.subjects or not np.isfinite(found := answer.result.numbers).all():
         return None
     if function == "P":
-        return _event(inquiry, call.arguments[0], float(found)) if len(call.arguments) == 1 and not found.ndim else None
+        if len(call.arguments) > 1 or found.ndim or (event := threshold(inquiry, call.arguments[0])) is None:
+            return None
+        (name, value, _), low, high = event
+        return density(inquiry, name, value, Region(low, high, "the event") if low <= high else None)
     name, value, _ = inquiry.subjects[0]
     if value.dims or value.states:
         return None
@@ -145,10 +148,3 @@ def threshold(inquiry: Inquiry, event: ast.Expression) -> tuple[Subject, float, 
             end = end if "=" in operator else math.nextafter(end, -math.inf if is_upper else math.inf)
             low, high = (low, min(high, end)) if is_upper else (max(low, end), high)
     return None if subject is None or subject.value.dims or subject.value.states else (subject, low, high)
-
-
-def _event(inquiry: Inquiry, event: ast.Expression, chance: float) -> Picture | None:
-    if (found := threshold(inquiry, event)) is None:
-        return None
-    subject, low, high = found
-    return density(inquiry, subject.name, subject.value, Region(low, high, "the event") if low <= high else None)

@@ -89,7 +89,7 @@ class Inquiry:
 
     def __init__(self, query: Query, context: Context) -> None:
         shared = copy.copy(query.shared)  # its predictions are then the same variables, whose draws are kept
-        shared.laws, shared.drawn = list(shared.laws), dict(shared.drawn)
+        shared.laws, shared.drawn, shared.notes = list(shared.laws), dict(shared.drawn), []
         self.scope, self.model, self.each = QueryScope(shared), shared.model, query.node.each is not None
         asked, self._given, situation = query.node.expression, list(query.node.given), context.situation
         self.call: ast.Call | None = None

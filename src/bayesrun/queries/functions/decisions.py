@@ -23,9 +23,11 @@ from bayesrun.queries.scope import QueryScope
 from bayesrun.syntax import nodes as ast
 
 
-def _require_utility(scope: QueryScope, node: ast.Call) -> None:
+def _arguments(scope: QueryScope, node: ast.Call, *names: str) -> dict[str, ast.Expression]:
+    given = arguments(node, names, len(names), conditions=True)
     if scope.model.diagram is None or not scope.model.diagram.utilities:
         raise ModelError(f"`{node.function}` needs a utility", hint="add `decision` and `utility` statements")
+    return given
 
 
 def _planner(context: Context) -> DecidingPlanner:
@@ -39,14 +41,12 @@ def _best(context: Context, clue: Clue | None = None) -> Strategy:
 
 
 def _expected_utility(scope: QueryScope, node: ast.Call) -> Question:
-    arguments(node, (), 0, conditions=True)
-    _require_utility(scope, node)
+    _arguments(scope, node)
     return scope.finish(Question(lambda context: from_estimate(_best(context).worth), ()), (), node.given)
 
 
 def _policy(scope: QueryScope, node: ast.Call) -> Question:
-    arguments(node, (), 0, conditions=True)
-    _require_utility(scope, node)
+    _arguments(scope, node)
 
     def run(context: Context) -> Result:
         strategy, rules, options = _best(context), dict[str, list[dict[str, Any]]](), {}
@@ -66,9 +66,7 @@ def _policy(scope: QueryScope, node: ast.Call) -> Question:
 
 
 def _information_value(scope: QueryScope, node: ast.Call) -> Question:
-    given = arguments(node, ("x",), 1, conditions=True)
-    _require_utility(scope, node)
-    clues, listed = candidates(scope, given["x"], discrete=False)
+    clues, listed = candidates(scope, _arguments(scope, node, "x")["x"], discrete=False)
 
     def run(context: Context) -> Result:
         before = _best(context).worth

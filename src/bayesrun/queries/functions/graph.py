@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 from bayesrun.errors import ModelError, listing
@@ -23,26 +24,19 @@ def _nodes(scope: QueryScope, *listed: ast.Expression) -> list[str]:
         if isinstance(node, ast.List):
             names += _nodes(scope, *node.items)
         elif isinstance(node, ast.Call):
-            raise ModelError(
-                "a query about the graph takes only variables", node.span, "name them, without `do` or `soft`"
-            )
+            hint = "name them, without `do` or `soft`"
+            raise ModelError("a query about the graph takes only variables", node.span, hint)
         elif isinstance(node, ast.Comparison):
-            raise ModelError(
-                "the graph knows variables, not their values", node.span, f"write just `{node.operands[0].span.text}`"
-            )
-        else:
-            found = [
-                name for group in node_names(scope, node) for name in group if name in scope.model.structure.parents
-            ]
-            if not found:
-                raise ModelError(
-                    f"`{node.span.text}` is not a variable of the graph", node.span, "name a node or a prior"
-                )
+            hint = f"write just `{node.operands[0].span.text}`"
+            raise ModelError("the graph knows variables, not their values", node.span, hint)
+        elif found := [name for name in chain(*node_names(scope, node)) if name in scope.model.structure.parents]:
             names += found
+        else:
+            raise ModelError(f"`{node.span.text}` is not a variable of the graph", node.span, "name a node or a prior")
     return list(dict.fromkeys(names))
 
 
-def _answer(compute: Callable[[], Any], kind: Kind, detail: Callable[[], Any] = lambda: None) -> Question:
+def _answer(compute: Callable[[], Any], kind: Kind, detail: Any = None) -> Question:
     def run(context: Context) -> Result:
         if context.situation.conditions:
             raise ModelError(
@@ -50,7 +44,7 @@ def _answer(compute: Callable[[], Any], kind: Kind, detail: Callable[[], Any] = 
             )
         if context.trace is not None:
             context.trace.chose("graph", "the answer depends only on the graph")
-        return Result(compute(), "graph", kind, detail=detail())
+        return Result(compute(), "graph", kind, detail=detail)
 
     return Question(run)
 
@@ -59,7 +53,7 @@ def _independent(scope: QueryScope, node: ast.Call) -> Question:
     given = arguments(node, ("x", "y"), 2, conditions=True)
     xs, ys, zs = _nodes(scope, given["x"]), _nodes(scope, given["y"]), _nodes(scope, *node.given)
     path = open_path(scope.model.structure, xs, set(ys), zs)
-    return _answer(lambda: path is None, "plain", lambda: path and f"open path: {' '.join(path)}")
+    return _answer(lambda: path is None, "plain", path and f"open path: {' '.join(path)}")
 
 
 def _relatives(find: Callable[[Structure, list[str]], set[str]]) -> Handler:
@@ -103,9 +97,8 @@ def _whole(compute: Callable[[Structure], Any], kind: Kind) -> Handler:
 
 def _edges(graph: Structure) -> list[list[str]]:
     arcs = [[parent, child] for child, parents in graph.parents.items() for parent in parents]
-    return sorted(
-        [*arcs, *([one, other] for one, others in graph.neighbours.items() for other in others if one < other)]
-    )
+    lines = [[one, other] for one, others in graph.neighbours.items() for other in others if one < other]
+    return sorted(arcs + lines)
 
 
 def _factorization(graph: Structure) -> str:

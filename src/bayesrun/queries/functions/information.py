@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from bayesrun.algebra.arrays import element
-from bayesrun.algebra.graph import Array
 from bayesrun.errors import ModelError, located
 from bayesrun.model.expressions.values import Value, as_text
 from bayesrun.model.expressions.written import arguments
 from bayesrun.model.ranges import range_of
-from bayesrun.posteriors.base import Estimate, Posterior, combine
+from bayesrun.posteriors.base import Estimate, combine
 from bayesrun.queries.quantities import names_of
 from bayesrun.queries.question import Context, Question, Result, from_estimate, plain
 from bayesrun.queries.scope import QueryScope, is_random
@@ -57,10 +56,8 @@ def _mutual_information(scope: QueryScope, node: ast.Call) -> Question:
     (target,) = targets.values()
 
     def shared_with(context: Context, test: Value) -> Estimate:
-        def ask(posterior: Posterior, xs: Sequence[Array]) -> Estimate:
-            return posterior.table([x.expr for x in xs], [len(own.states or ()) for own in (target, test)])
-
-        return _bits(context.ask([target.array, test.array], ask))
+        sizes = [len(own.states or ()) for own in (target, test)]
+        return _bits(context.ask([target.array, test.array], lambda own, xs: own.table([x.expr for x in xs], sizes)))
 
     def run(context: Context) -> Result:
         return ranked({name: shared_with(context, test) for name, test in tests.items()}, listed)

@@ -66,11 +66,10 @@ def posterior_of(quantities: Sequence[tuple[ast.Expression, Value]]) -> Question
             return table_question((), (), value.expr, f"P({node.span.text})")
         if value.states is not None:
             return table_question((), [(node.span.text, value)], None, node.span.text)
-        for_rows = partial(summaries_for_rows, value.expr)
-        return Question(lambda context: context.ask([value.array], _one_summary), None, (value.array,), for_rows)
-    return several_of(
-        [Quantity.of(names_of(node, value), value) for node, value in quantities], None if others else value
-    )
+        run = partial(Context.ask, targets=[value.array], question=lambda own, xs: _summary(own.marginal(xs[0].expr)))
+        return Question(run, None, (value.array,), partial(summaries_for_rows, value.expr))
+    parts = [Quantity.of(names_of(node, value), value) for node, value in quantities]
+    return several_of(parts, None if others else value)
 
 
 def several_of(parts: Sequence[Quantity], only: Value | None) -> Question:
@@ -82,8 +81,7 @@ def several_of(parts: Sequence[Quantity], only: Value | None) -> Question:
         places = [(place, part.value.states) for part in parts for place in plain_elements(Value(*part.flat))]
         if all(place and place[0].states == states for place, states in places):
             named = zip((name for part in parts for name in part.names), places, strict=True)
-            tables = StateTables({place: name for name, (place, _) in named if place})
-            return tables.question(targets)
+            return StateTables({place: name for name, (place, _) in named if place}).question(targets)
     return Question(lambda context: _several(context, parts), None, targets)
 
 
@@ -99,9 +97,8 @@ def _everything(model: Model) -> Question:
         known = context.whole().conditions.known
         if not numeric:
             return tables.run(context, known)
-        parts = [_unobserved(model, variable, known) for variable in numeric]
-        results = [_several(context, parts)]
-        return joined([*results, tables.run(context, known)] if tables.names else results)
+        numbers = _several(context, [_unobserved(model, variable, known) for variable in numeric])
+        return joined([numbers, tables.run(context, known)]) if tables.names else numbers
 
     return Question(run) if numeric else Question(run, None, (), tables.for_rows, tables.headings)
 
@@ -161,10 +158,6 @@ def _table(table: Estimate, of: Value) -> Result:
 
     errors = None if table.mcse is None else arrange(table.mcse)
     return Result(arrange(table.value), table.method, "table", errors, table.notes)
-
-
-def _one_summary(posterior: Posterior, xs: Sequence[Array]) -> Result:
-    return _summary(posterior.marginal(xs[0].expr))
 
 
 def _summary(marginal: Marginal) -> Result:

@@ -7,6 +7,7 @@ the derivative of the log prior (Gustafson, 1996).
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -21,7 +22,7 @@ from bayesrun.errors import BayesError, InferenceError, ModelError
 from bayesrun.model.model import Model
 from bayesrun.model.statements.constants import PriorConstant, prior_constants
 from bayesrun.planner.planner import planner_for
-from bayesrun.posteriors.base import EXACT, Estimate, Posterior, combine
+from bayesrun.posteriors.base import EXACT, Estimate, combine
 from bayesrun.queries.question import Context, Question, Result, numbers_of, plain
 from bayesrun.queries.scope import QueryScope
 from bayesrun.syntax import nodes as ast
@@ -59,12 +60,10 @@ def by_constants(scope: QueryScope, node: ast.Expression) -> Question:
 
 def _ranked(constants: Sequence[PriorConstant], slopes: Sequence[Estimate]) -> Result:
     whole = combine(slopes)
-    order = sorted(
-        range(len(slopes)), key=lambda at: math.inf if math.isnan(whole.value[at]) else -abs(whole.value[at])
-    )
+    order = np.argsort(-abs(whole.value), kind="stable").tolist()  # with NaN last
     records = [
-        {"line": own.node.span.line, "argument": own.argument, "value": own.value, "derivative": plain(whole.value[at])}
-        for at, own in zip(order, map(constants.__getitem__, order), strict=True)
+        {"line": own.node.span.line, "argument": own.argument, "value": own.value, "derivative": slope}
+        for own, slope in zip(map(constants.__getitem__, order), plain(whole.value[order]), strict=True)
     ]
     errors = None if whole.mcse is None else [{"derivative": plain(whole.mcse[at])} for at in order]
     return Result(records, whole.method, "records", errors, whole.notes)
@@ -130,13 +129,7 @@ def _covariance(context: Context, x: Array, constant: PriorConstant, step: float
         return unknown
     for high, low in zip(above.values(), below.values(), strict=True):
         if low.span == constant.statement.span:
-            if any(
-                a is not b for a, b in zip(high.distribution.support[1:], low.distribution.support[1:], strict=True)
-            ):
+            if not all(map(operator.is_, high.distribution.support[1:], low.distribution.support[1:])):
                 return unknown
             score += (high.log_density() - low.log_density()) / (2 * step)
-
-    def ask(posterior: Posterior, xs: Sequence[Array]) -> Estimate:
-        return posterior.covariance(xs[0].expr, xs[1].expr)
-
-    return context.ask([x, Array(score)], ask)
+    return context.ask([x, Array(score)], lambda posterior, xs: posterior.covariance(xs[0].expr, xs[1].expr))

@@ -168,9 +168,8 @@ def _sets(found: Sequence[Estimate], shape: tuple[int, ...], labels: tuple[str, 
     members = np.empty(len(found), object)
     for at, estimate in enumerate(found):
         members[at] = [labels[int(value)] for value in estimate.value] if labels else plain(estimate.value)
-    whole = combine(
-        [own._replace(value=0, mcse=None if own.mcse is None else np.max(own.mcse)) for own in found], shape
-    )
+    worst = [own._replace(value=0, mcse=None if own.mcse is None else np.max(own.mcse)) for own in found]
+    whole = combine(worst, shape)
     return Result(members.reshape(shape).tolist(), whole.method, "plain", plain(whole.mcse), whole.notes)
 
 
