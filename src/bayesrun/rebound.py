@@ -18,12 +18,15 @@ import numpy as np
 from bayesrun.errors import BayesError, DataError, LimitError, ModelError
 from bayesrun.evaluator import Evaluator
 from bayesrun.model.inputs import Cells, DataValue
+from bayesrun.model.laws import Problem
 from bayesrun.model.lengths import Growth
+from bayesrun.model.model import Model
 from bayesrun.model.rebinding import Rebinding, uses
 from bayesrun.model.series import LONG
 from bayesrun.planner.planner import Planner
 from bayesrun.planner.plans import Unplanned, cached
 from bayesrun.planner.rewrites import is_chain
+from bayesrun.planner.routes import gaussian_method
 from bayesrun.posteriors.base import Settings
 from bayesrun.queries.functions import handler
 from bayesrun.queries.packed import Packed
@@ -35,7 +38,7 @@ from bayesrun.syntax import nodes as ast
 from bayesrun.syntax.parser import parse_query
 
 _OF_ONE = ("P", "posterior", "filter", "map", "E", "Var", "SD")  # These ask the planner only about what they name.
-_LEAST_ROOM = 256  # steps
+_LEAST_ROOM, _LONGEST_GAUSSIAN = 256, 1 << 14  # steps
 
 
 class Lender:
@@ -43,7 +46,7 @@ class Lender:
 
     def __init__(self, evaluator: Evaluator) -> None:
         self.evaluator, self._rebinding = evaluator, Rebinding.of(evaluator.model)
-        self._is_chain = is_chain(evaluator.model.laws)
+        self._longest = _longest_part(evaluator.model)
         self._growth = cache(lambda ranks: Growth(evaluator.declarations.statements, dict(ranks)))
         self._roomy: dict[object, _Roomy | None] = {}
         self._lock = threading.Lock()
@@ -56,7 +59,7 @@ class Lender:
         rebinding = self._rebinding.with_data(data)
         # A short model is planned as a network, which keeps no plans.
         long = rebinding is not None and any(len(cells.values) > LONG for cells in rebinding.data.values())
-        part = self._part(data) if self._is_chain and not long else None
+        part = self._part(data) if self._longest and not long else None
         return self.built(data) if rebinding is None and part is None else Rebound(self, data, rebinding, part)
 
     def built(self, data: Mapping[str, DataValue]) -> Evaluator:
@@ -74,7 +77,9 @@ class Lender:
         ranks = tuple([(name, cells.values.ndim) for name, cells in data.items()])
         if len(lengths) != 1 or not arrays or not (own := self._rebinding.length(arrays)):
             return None
-        if (length := int(*lengths)) >= self._growth(ranks).least:
+        if (length := int(*lengths)) > self._longest:
+            return None
+        if length >= self._growth(ranks).least:
             room = max(_LEAST_ROOM, 1 << (length - 1).bit_length())
             room += room == own  # A model that holds at two lengths has no shape that fits only by chance.
         elif (room := length) != own:
@@ -92,6 +97,15 @@ class Lender:
         with suppress(DataError), self._lock:  # A fault of these data is not held against the next.
             return cached(self._roomy, (ranks, room), make)
         return None
+
+
+def _longest_part(model: Model) -> float:
+    """Up to what length a roomy model is worth making. A Gaussian chain saves only what does not grow with that."""
+    if not is_chain(model.laws):
+        return 0
+    if all(variable.finite or variable.role == "missing" for variable in model.variables):
+        return math.inf
+    return _LONGEST_GAUSSIAN if gaussian_method(Problem(tuple(model.laws))) else 0
 
 
 def _stand_in(cells: Cells, room: int) -> Cells:

@@ -20,7 +20,7 @@ from bayesrun.errors import Span
 from bayesrun.model.ranges import misused
 from bayesrun.model.summaries import Summary as Summary
 from bayesrun.model.summaries import summarised
-from bayesrun.model.variables import RandomVariable
+from bayesrun.model.variables import RandomVariable, along
 
 
 class Law:
@@ -130,7 +130,7 @@ class Law:
     def restrict(self, rows: Positions) -> Law:
         """The same law on some of its rows, in the order given."""
         plate = Axis(len(rows))
-        index = Constant(rows[0]) if len(rows) == 1 else Constant(rows, (plate,))
+        index = Constant(rows[0]) if len(rows) == 1 else along(plate, rows)
         return self.map(lambda expr: substitute(expr, {self.plate: index}), plate)
 
     def __repr__(self) -> str:

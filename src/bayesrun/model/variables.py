@@ -162,10 +162,14 @@ def reading(elements: Iterable[Element]) -> list[Array]:
     """Elements as arrays, one for each run that belongs to one variable."""
     arrays = []
     for variable, positions in runs_of(elements):
-        axis, run = Axis(len(positions)), as_run(positions)
-        at = Constant.of(Ramp(run.start, {axis: 1})) if run else Constant(positions, (axis,))
-        arrays.append(Array(take(variable, at), (axis,)))
+        axis = Axis(len(positions))
+        arrays.append(Array(take(variable, along(axis, positions)), (axis,)))
     return arrays
+
+
+def along(axis: Axis, positions: Positions) -> Constant:
+    """As a ramp if they are a run."""
+    return Constant.of(Ramp(run.start, {axis: 1})) if (run := as_run(positions)) else Constant(positions, (axis,))
 
 
 def as_run(positions: np.ndarray) -> slice | None:
