@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from bayesrun.algebra.graph import Array, Constant
 
@@ -30,8 +31,13 @@ def _truncation(family: type[Family]) -> tuple[str, ...]:
     return ("lower", "upper") if takes_bounds else ()
 
 
-def bind(name: str, positional: int, named: Sequence[str]) -> list[Parameter]:
+def bind(name: str, positional: int, named: Sequence[str]) -> Sequence[Parameter]:
     """The parameter that each argument of a call stands for, positional ones first."""
+    return _bound(name, positional, tuple(named))
+
+
+@lru_cache(256)
+def _bound(name: str, positional: int, named: tuple[str, ...]) -> Sequence[Parameter]:
     family = _family(name)
     return family.signature.bind(name, positional, named, _truncation(family))
 

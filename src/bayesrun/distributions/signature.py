@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Literal, NamedTuple, NoReturn, TypeAlias
+from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class Parameter(NamedTuple):
     structure: Literal["whole", "simplex", "increasing", "definite", "semidefinite"] | None = None
     name: str = ""
 
-    def allows(self, x: Floats) -> np.ndarray:
+    def allows(self, x: Floats | float) -> Any:
         above = x > self.lower if self.ends[0] == "(" else x >= self.lower
         return above & (x < self.upper if self.ends[1] == ")" else x <= self.upper)
 
@@ -48,11 +48,13 @@ class Parameter(NamedTuple):
         expr = argument.expr
         if not isinstance(expr, Constant) or not expr.values.size:
             return argument
-        x = expr.values
-        if not self.allows(np.array([x.min(), x.max()])).all():
+        x, (low, high, whole, has_gaps) = expr.values, expr.extent
+        if has_gaps or not (self.allows(low) and self.allows(high)):
             _refuse(f"{subject} must be {self.words}, but is", x, self.allows(x), not self.ndim)
-        if self.structure == "whole" and not (whole := np.floor(x) == x).all():
-            _refuse(f"{subject} must be {self.words}, but is", x, whole, not self.ndim)
+        if self.structure == "whole" and not whole:
+            _refuse(f"{subject} must be {self.words}, but is", x, np.floor(x) == x, not self.ndim)
+        if not self.ndim:
+            return argument
         rows = tuple(axis for axis in expr.axes if axis not in argument.dims)
         x = align(x, expr.axes, (*rows, *argument.dims))
         x = np.broadcast_to(x, (*x.shape[: len(rows)], *argument.shape))
