@@ -1,6 +1,7 @@
 """Kalman smoothing and maximum likelihood, beside statsmodels.
 
     python benchmarks/kalman.py [--long STEPS] [--tasks smoothing mle] [--models WORD...] [--processor-time]
+    python benchmarks/kalman.py --whole-runs
 
 Smoothing gives the mean and variance of every state, and maximum likelihood two variances. Each time is the best of a
 few runs in a warm process, from a NumPy array of new observations to arrays of answers, which must agree.
@@ -10,17 +11,26 @@ statsmodels has them written into the model that it already has. *From scratch*,
 (whose machine code is in the cache), and statsmodels constructs its object; bayesrun's first `with_data` costs nearly
 as much. Neither reuses any number that it worked out before. statsmodels is asked for nothing that is not needed, takes
 its covariances to have settled at a change of 1e-14 in place of its stricter default, and has the best of its filters
-for each row. It climbs once, from variances of 1, near the true 0.5 and 1; bayesrun climbs from at least three places,
-and to several more digits. The largest row takes statsmodels many gigabytes.
+for each row. It climbs once, from variances of 1, near the true 0.5 and 1; bayesrun also looks for rival maxima,
+and goes to several more digits. The largest row takes statsmodels many gigabytes.
+
+*Whole runs* time a process from start to finish: the command on a CSV file, and a script that reads the same file with
+pandas and fits statsmodels' own local level. Both have an exact diffuse start, and both have run once before.
 """
 
 from __future__ import annotations
 
 import argparse
+import json
+import subprocess
+import sys
+import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +57,25 @@ node x[1, *] ~ MultivariateNormal(zeros(D), cov = 100 * identity(D))
 node x[t in 2..length(y), *] ~ MultivariateNormal(A @ x[t - 1], cov = q * identity(D))
 likelihood y[t in 1..length(y)] ~ Normal(dot(C, x[t]), var = r)
 """
+PROGRAM = """
+data d = "d.csv"
+node x[1] ~ Flat()
+node x[t in 2..length(d.y)] ~ Normal(x[t - 1], var = q)
+likelihood d.y ~ Normal(x, var = r)
+"""
+SCRIPT = """
+import json, pandas
+from statsmodels.tsa.statespace.structural import UnobservedComponents
+model = UnobservedComponents(pandas.read_csv("d.csv").y.to_numpy(), "llevel", use_exact_diffuse=True, tolerance=1e-14)
+"""
+ENDINGS = {
+    "smoothing": (
+        "query E(x); query Var(x)",
+        "found = model.smooth([1, 0.5], return_ssm=True, smoother_output=3)\n"
+        "print(json.dumps([found.smoothed_state[0].tolist(), found.smoothed_state_cov[0, 0].tolist()]))",
+    ),
+    "mle": ("query mle()", "print(model.fit(disp=False, return_params=True, low_memory=True)[::-1].tolist())"),
+}
 
 
 class Series(NamedTuple):
@@ -151,19 +180,51 @@ def rows(long: int) -> Iterator[tuple[int, int, float]]:
     )
 
 
+def compare(task: str, series: Series, found: Any, expected: Any, pairs: list[tuple[float, float]]) -> None:
+    """Print a row of pairs of times, if the answers agree."""
+    for own, other in zip(found, expected, strict=True):
+        if not (gap := np.abs(np.ravel(own) - np.ravel(other)).max()) <= TOLERANCES[task]:
+            raise SystemExit(f"{task}, {series.name}: the answers differ by {gap:g}")
+    figures = " | ".join(f"{1e3 * a:,.2f} / {1e3 * b:,.2f} = **{b / a:.1f}**" for a, b in pairs)
+    print(f"| {task} | {series.name} | {len(series.y):,} | {figures} |", flush=True)
+
+
+def whole_run(task: str, series: Series, folder: Path) -> None:
+    query, ending = ENDINGS[task]
+    (folder / "d.csv").write_text("y\n" + "\n".join(map(str, series.y.tolist())))
+    (folder / "model.bayes").write_text(f"{PROGRAM}{VARIANCES[task]}\n{query}")
+    times, outputs = [], []
+    for command in (
+        [Path(sys.executable).with_name("bayesrun"), "model.bayes", "--json"],
+        [sys.executable, "-c", SCRIPT + ending],
+    ):
+        run = partial(subprocess.check_output, command, cwd=folder)
+        outputs.append(json.loads(run()))
+        times.append(best_time(run, time.perf_counter)[0])
+    values = [answer["value"] for answer in outputs[0]["answers"]]
+    compare(task, series, values[0].values() if task == "mle" else values, outputs[1], [(times[0], times[1])])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--long", type=int, default=1_000_000)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     parser.add_argument("--models", nargs="+", default=[""], help="only those whose names have one of these words")
     parser.add_argument("--processor-time", action="store_true", help="for a machine that is busy")
+    parser.add_argument("--whole-runs", action="store_true", help="time processes, in place of calls")
     options = parser.parse_args()
     clock = time.process_time if options.processor_time else time.perf_counter
     warnings.simplefilter("ignore")
     threadpool_limits(1)  # threads only slow the products of such small matrices
+    print("bayesrun / statsmodels in milliseconds, and **how many times faster**.\n")
+    if options.whole_runs:
+        print("| task | model | steps | whole run |\n| --- | --- | ---: | ---: |")
+        with tempfile.TemporaryDirectory() as folder:
+            for task, steps in product(options.tasks, (1000, 100_000)):
+                whole_run(task, simulate(steps, 1), Path(folder))
+        return
     for task in options.tasks:  # so that the kernels are loaded, as in any process that goes on working
         Ours(simulate(50_000, 2), task).answer()
-    print("bayesrun / statsmodels in milliseconds, and **how many times faster**.\n")
     print("| task | model | steps | loaded | from scratch |\n| --- | --- | ---: | ---: | ---: |")
     for task in options.tasks:
         for row in rows(options.long):
@@ -174,12 +235,8 @@ def main() -> None:
             # The filter for single observations never takes covariances to have settled, so it loses on long series.
             filters = (False, True) if len(series.y) <= 1000 else (False,)
             peers = [measure(partial(Theirs, task=task, univariate=own), series, clock) for own in filters]
-            for found, expected in zip(answer, peers[0][2], strict=True):
-                if not (gap := np.abs(found.reshape(expected.shape) - expected).max()) <= TOLERANCES[task]:
-                    raise SystemExit(f"{task}, {series.name}: the answers differ by {gap:g}")
             pairs = [(own, min(peer[at] for peer in peers)) for at, own in enumerate(ours)]
-            figures = " | ".join(f"{1e3 * a:,.2f} / {1e3 * b:,.2f} = **{b / a:.1f}**" for a, b in pairs)
-            print(f"| {task} | {series.name} | {len(series.y):,} | {figures} |", flush=True)
+            compare(task, series, answer, peers[0][2], pairs)
 
 
 if __name__ == "__main__":

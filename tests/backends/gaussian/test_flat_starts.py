@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from dense_gaussians import state_space
+from scipy.linalg import block_diag
 from scipy.optimize import minimize
 
 import bayesrun
@@ -108,3 +109,11 @@ def test_a_regressor_in_any_units(unit):
     design = np.vstack([np.column_stack([u, np.eye(20)]), np.diff(np.eye(21)[1:], axis=0)])
     expected = np.linalg.lstsq(design, np.append(y, np.zeros(19)))[0][0]
     assert unit * bayesrun.loads(text, {"u": unit * u, "y": y}).query("E(b)").value == pytest.approx(expected)
+
+
+def test_slow_waves_that_first_look_alike_are_not_filtered():
+    """Nine days barely tell four yearly harmonics from a level, and the filter would lose its digits."""
+    turns = ([[np.cos(a), np.sin(a)], [-np.sin(a), np.cos(a)]] for a in 2 * np.pi * np.arange(1, 5) / 365)
+    data = {"y": np.ones((STEPS, 1)), "A": block_diag(1, *turns), "Q": np.ones(9), "C": [[1, *4 * [1, 0]]]}
+    with pytest.raises(bayesrun.BayesError, match="too faintly"):
+        bayesrun.loads(f"let q = 1; let r = 1\n{TEXT}{READINGS[1]}", data).query("E(x)", method="kalman")

@@ -44,9 +44,11 @@ class Solution:
         if not (flats := self._system.flats):
             return
         state = state_of(plan_of(self._system.plan), self._state)
-        if not self._system.tables.slopes_are_within(_MOST_RATIO, state.numbers):
-            raise Declined("it has a `Flat()` variable, and coefficients of very different sizes", flats[0].span)
-        if state.totals[self._system.parts + 1] > 0:
+        left_open = state.totals[self._system.parts + 1]
+        if np.isnan(left_open) or not self._system.tables.slopes_are_within(_MOST_RATIO, state.numbers):
+            message = "its first observations tell its `Flat()` values apart too faintly for the Kalman filter"
+            raise Declined(message, flats[0].span, "use a wide Normal in place of `Flat()`")
+        if left_open:
             names = listing(list(dict.fromkeys(f"`{law.name}`" for law in flats)), most=3)
             message = f"the posterior is improper, because the data do not determine all that is `Flat()` in {names}"
             raise InferenceError(message, flats[0].span, "observe more, or use a proper distribution")

@@ -18,6 +18,7 @@ from bayesrun.backends.gaussian.passes.records import (
     record_sizes,
 )
 from bayesrun.backends.gaussian.passes.stages import (
+    FLAT_SD,
     FLATS,
     INPUTS,
     Stage,
@@ -33,6 +34,7 @@ from bayesrun.native.lanes import WIDTH, load, store
 from bayesrun.native.vectors import dot
 
 FULL = 1
+_FAINT = 1e-8
 _AGREED = 1e-9  # how nearly an exact observation must match those that imply it
 
 
@@ -83,6 +85,16 @@ def _advance(
 
 
 @helper
+def _flats_fixed(columns: Matrix, observed: int) -> float:
+    """By a record's observations. It is NaN if one does so by a loading so faint that the means would lose digits."""
+    count = 0.0
+    for out in range(observed):
+        if entry(columns, out, out) > VAST:
+            count += 1.0 if entry(columns, out, out) > _FAINT * FLAT_SD else math.nan
+    return count
+
+
+@helper
 def _filter(plan: Plan, state: State) -> int:
     records, parts = state.records, whole(plan.sizes, PARTS)
     fill(state.totals, 0.0)
@@ -111,9 +123,8 @@ def _filter(plan: Plan, state: State) -> int:
                 end += 1
         lost, count = _advance(plan, state, stage, record, (index, end), (at, carry, seen), lost), end - index
         fill(part(state.used, index, end), float(record))
-        flat += stage.facts[FLATS]
-        for out in range(stage.observed if diffuse else 0):
-            flat -= entry(columns_of(records, record), out, out) > VAST
+        if diffuse:
+            flat += stage.facts[FLATS] - _flats_fixed(columns_of(records, record), stage.observed)
         state.totals[parts] += count * records[record + REDUNDANT]
         at, carry, seen = at + count * stage.pattern[ROWS], carry + count * stage.kept, seen + count * stage.observed
         index, before = end, record
