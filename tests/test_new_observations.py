@@ -231,6 +231,17 @@ def test_other_lengths_and_gaps_need_no_new_plan(text, monkeypatch):
         assert outcome(lambda: model.with_data(y=y).query(query)) == pytest.approx(own), query
 
 
+def test_the_explanation_of_another_length_includes_its_gaps(monkeypatch):
+    text, ys = CHAIN + EMISSIONS[3], ([1, 2, 3, 3], [1, 1, 2, 3, 3], [1, np.nan, 3])
+    model, fresh = bayesrun.loads(text, {"y": np.ones(STEPS)}), [bayesrun.loads(text, {"y": y}) for y in ys]
+    for y, own in zip(ys, fresh, strict=True):
+        with monkeypatch.context() as patch:
+            if y is ys[1]:
+                patch.setattr(evaluator, "build", None)
+            found = outcome(lambda: model.with_data(y=y).query("mpe()"))
+        assert found == pytest.approx(outcome(lambda: own.query("mpe()")))
+
+
 @pytest.mark.parametrize("flaw", [np.inf, -1, 2.5, 4, 1])
 def test_bad_values_of_another_length_are_refused_alike(flaw):
     y = [1, np.nan, 2, flaw]

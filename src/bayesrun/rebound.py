@@ -12,10 +12,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from bayesrun.errors import BayesError, DataError, LimitError, ModelError
+from bayesrun.errors import BayesError
 from bayesrun.evaluator import Evaluator
 from bayesrun.model.inputs import Cells, DataValue
 from bayesrun.model.laws import Problem
@@ -37,7 +38,8 @@ from bayesrun.queries.statement import Query, names_used
 from bayesrun.syntax import nodes as ast
 from bayesrun.syntax.parser import parse_query
 
-_OF_ONE = ("P", "posterior", "filter", "map", "E", "Var", "SD")  # These ask the planner only about what they name.
+# Queries that learn nothing about the data but from the planner, by how many arguments they have.
+_OF_NONE, _OF_ONE = ("log_evidence", "mpe"), ("P", "posterior", "filter", "map", "E", "Var", "SD")
 _LEAST_ROOM, _LONGEST_GAUSSIAN = 256, 1 << 14  # steps
 
 
@@ -48,7 +50,7 @@ class Lender:
         self.evaluator, self._rebinding = evaluator, Rebinding.of(evaluator.model)
         self._longest = _longest_part(evaluator.model)
         self._growth = cache(lambda ranks: Growth(evaluator.declarations.statements, dict(ranks)))
-        self._roomy: dict[object, _Roomy | None] = {}
+        self._roomy: dict[object, _Roomy] = {}
         self._lock = threading.Lock()
 
     @cached_property
@@ -84,19 +86,16 @@ class Lender:
             room += room == own  # A model that holds at two lengths has no shape that fits only by chance.
         elif (room := length) != own:
             return None
-        roomy = self._roomy.get((ranks, room)) or self._with_room(data, ranks, room)
-        return roomy.part(arrays, length, room - length) if roomy else None
-
-    def _with_room(self, data: Mapping[str, Any], ranks: object, room: int) -> _Roomy | None:
-        def make() -> _Roomy | None:
-            with suppress(ModelError, LimitError), self.evaluator.budget.in_force():
-                stand_ins = {name: _stand_in(cells, room) for name, cells in data.items()}
-                return _Roomy(self.built(stand_ins), self._growth(ranks))
+        try:
+            roomy = self._roomy.get((ranks, room)) or self._with_room(data, ranks, room)
+        except BayesError:
             return None
+        return roomy.part(arrays, length, room - length)
 
-        with suppress(DataError), self._lock:  # A fault of these data is not held against the next.
-            return cached(self._roomy, (ranks, room), make)
-        return None
+    def _with_room(self, data: Mapping[str, Any], ranks: object, room: int) -> _Roomy:
+        with self._lock, self.evaluator.budget.in_force():
+            stand_ins = {name: _stand_in(cells, room) for name, cells in data.items()}
+            return cached(self._roomy, (ranks, room), lambda: _Roomy(self.built(stand_ins), self._growth(ranks)))
 
 
 def _longest_part(model: Model) -> float:
@@ -123,7 +122,7 @@ class _Roomy:
         self.evaluator, self._growth, self._rebinding = evaluator, growth, Rebinding.of(evaluator.model)
         growing = (variable for variable in evaluator.model.variables if variable.name in growth.beyond)
         self._widths = {variable: math.prod(variable.shape[1:]) for variable in growing}
-        self._steps: dict[object, tuple[float, int]] = {}
+        self._steps = WeakKeyDictionary[object, tuple[float, int]]()
 
     def part(self, arrays: Mapping[str, Cells], length: int, cut: int) -> _Part | None:
         sizes = {variable: variable.size - cut * width for variable, width in self._widths.items()}
@@ -132,17 +131,17 @@ class _Roomy:
 
     def steps(self, query: Query) -> tuple[float, int]:
         """The least length at which a query means the same, and the steps of its answer if that grows."""
-        if query.shared not in self._steps:
-            call = query.node.expression
+        if (found := self._steps.get(query.shared)) is None:
+            call, needs, steps = query.node.expression, self._growth.needs, 0
             assert isinstance(call, ast.Call)
-            needs, rest = self._growth.needs, (call.given, query.node.given, query.node.options)
-            least = max(needs(call.arguments, whole=True), needs(rest))
-            grows = needs(call.arguments) > needs(call.arguments, whole=True)
-            self._steps[query.shared] = (
-                least,
-                QueryScope(query.shared).value(call.arguments[0]).shape[0] if grows else 0,
-            )
-        return self._steps[query.shared]
+            least = max(needs(call.arguments, whole=True), needs((call.given, query.node.given, query.node.options)))
+            if call.function == "mpe":
+                only, *others = self.evaluator.model.variables
+                least, steps = math.inf if others or only not in self._widths else least, only.size
+            elif needs(call.arguments) > least:
+                steps = QueryScope(query.shared).value(call.arguments[0]).shape[0]
+            self._steps[query.shared] = found = least, steps
+        return found
 
 
 class _Part(NamedTuple):
@@ -158,6 +157,8 @@ class _Part(NamedTuple):
         return names is not None and names.isdisjoint(self.rebinding.stale)
 
     def trimmed(self, query: Query, result: Result) -> Result:
+        if query.node.expression.function == "mpe" and self.rebinding.has_gaps:  # type: ignore[attr-defined]
+            raise Unplanned  # since they would be part of the answer
         if not self.cut:
             return result
         least, steps = self.roomy.steps(query)
@@ -238,7 +239,7 @@ def _is_plain(node: ast.Query) -> bool:
     if not isinstance(call, ast.Call) or call.named or len(call.arguments) > 1:
         return False
     queries = sum(isinstance(use, ast.Call) and handler(use.function) is not None for use in uses(node))
-    return queries == 1 and call.function in (_OF_ONE if call.arguments else ["log_evidence"])
+    return queries == 1 and call.function in (_OF_ONE if call.arguments else _OF_NONE)
 
 
 @lru_cache(maxsize=2048)

@@ -76,12 +76,8 @@ class Growth:
     def needs(self, node: object, time: str | None = None, whole: bool = False) -> float:
         """The least length from which syntax means the same at each `time`. If `whole`, its first axis may grow."""
         match node:
-            case ast.Name(name=name):
-                return (
-                    math.inf
-                    if name in self._lengths or (name in self.beyond and not self._is_whole(name, whole))
-                    else 1
-                )
+            case ast.Name(name=name) if name in self._lengths or name in self.beyond:
+                return 1 if whole and name in self._random else math.inf
             case ast.Index(base=ast.Name(name=name), indices=(first, *rest)) if name in self.beyond:
                 ragged = any(isinstance(index, ast.Binder) and _mentions(index, time) for index in rest)
                 return math.inf if ragged else max(self._step(name, first, time, whole), self.needs(rest, time))
@@ -90,27 +86,23 @@ class Growth:
             case ast.Binder(name=name) if name == time:
                 return math.inf
         whole = whole and _is_elementwise(node)
-        return max((self.needs(child, time, whole) for child in _children(node)), default=1)
-
-    def _is_whole(self, name: str, whole: bool) -> bool:
-        return whole and name in self._random
+        try:
+            return max([self.needs(child, time, whole) for child in _children(node)], default=1)
+        except RecursionError:
+            return math.inf
 
     def _step(self, name: str, index: ast.Expression, time: str | None, whole: bool) -> float:
         match index:
             case ast.Number(value=step):
                 return step
-            case ast.Star() if self._is_whole(name, whole):
+            case ast.Star() if whole and name in self._random:
                 return 1
-            case ast.Name(name=own) | ast.Binary(operator="-", left=ast.Name(name=own), right=ast.Number()) if (
-                own == time
-            ):
-                return 1
-            case ast.Binder(name=own, values=ast.Binary(operator="..", left=ast.Number(value=first), right=end)) if (
-                own == time
-            ):
-                if isinstance(end, ast.Number):
+            case ast.Name(name=own) | ast.Binary(operator="-", left=ast.Name(name=own), right=ast.Number()):
+                return 1 if own == time else math.inf
+            case ast.Binder(name=own, values=ast.Binary(operator="..", left=ast.Number(value=first), right=end)):
+                if own == time and isinstance(end, ast.Number):
                     return end.value
-                return first if self._beyond(end) == self.beyond[name] else math.inf
+                return first if own == time and self._beyond(end) == self.beyond[name] else math.inf
         return math.inf
 
 

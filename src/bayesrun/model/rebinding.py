@@ -135,6 +135,10 @@ class Rebinding:
         return found[0].shape[0] if found[0] and all(found) else None
 
     @property
+    def has_gaps(self) -> bool:
+        return any(np.isnan(cells.values).any() for cells in self.data.values())
+
+    @property
     def stale(self) -> list[str]:
         """The names of the data, and of any variables whose findings are only among the `values`."""
         return [*self.data, *(own.name for own in self.values if isinstance(own, RandomVariable))]
