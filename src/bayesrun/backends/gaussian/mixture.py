@@ -165,7 +165,7 @@ class Mixtures(Marginals):
     def summaries(self, chances: Floats) -> Floats:
         count = min(len(self), 1 + self._means.size // _NUMBERS_AT_ONCE)
         parts = zip(*(np.array_split(own, count, axis=1) for own in (self._means, self._variances)), strict=True)
-        return np.concatenate([summaries_of(self._weights[:, None], *part, chances) for part in parts])
+        return np.concatenate([summaries_of(self._weights[:, None], m, v, chances) for m, v in parts])
 
 
 class Normals(Marginals):

@@ -72,5 +72,5 @@ def _triangle(equation: Equation, starts: dict[Source, int], size: int) -> Float
         design[:, -1] = values[rows]
         for columns, slopes in entries:
             np.add.at(design, (np.arange(len(rows))[:, None], columns[rows]), slopes[rows])
-        upper = np.linalg.qr(np.vstack([upper, design]), "r")
+        upper = np.asarray(np.linalg.qr(np.vstack([upper, design]), "r"))
     return upper

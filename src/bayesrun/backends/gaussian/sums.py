@@ -84,7 +84,7 @@ class Linear:
         each = np.broadcast_to(sums.weights, (len(cases.weights), *sums.places.shape))
         for weights, solution in zip(each, cases.solutions, strict=True):
             spread_out = (np.bincount(places, own, size) for places, own in zip(sums.places, weights, strict=True))
-            loadings = np.array([solution.loadings(own) for own in spread_out])
+            loadings = np.array([solution.loadings(np.asarray(own, float)) for own in spread_out])
             found.append(loadings @ loadings.T)
         return np.array(found)
 
