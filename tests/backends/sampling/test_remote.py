@@ -62,3 +62,13 @@ def test_a_narrow_state_is_found_although_the_wide_one_draws_every_climb():
     for seed in 1, 2, 3:
         with suppress(bayesrun.WithheldError):
             assert model.query("E(z)", method="nuts", seed=seed).value == pytest.approx(0.79, abs=0.1)
+
+
+def test_a_far_forecast_owes_its_variance_to_explosive_coefficients():
+    """The coefficient is Normal(0.9, sd = 0.02): above 1 once in millions, but then raised to the power 600."""
+    model = bayesrun.loads("""prior a ~ Flat(); data y = 0.9; likelihood y ~ Normal(a, sd = 0.02)
+        node x[1] ~ Normal(0, sd = 1); node x[t in 2..300] ~ Normal(a * x[t - 1], sd = 1)""")
+    near = model.query("Var(x[3])", method="nuts")
+    assert near.value == pytest.approx(1 + stats.norm(0.9, 0.02).expect(lambda a: a**2 + a**4), abs=4 * near.mcse)
+    with pytest.raises(HeavyTailError):
+        model.query("Var(x[300])", method="nuts")

@@ -181,7 +181,9 @@ def test_a_far_quantile_needs_draws_beyond_it():
 
 
 def test_a_loss_that_no_draw_incurs_keeps_an_error():
-    assert independent(stats.norm()).marginal(maximum(x - 6, 0)).mean().mcse > 0
+    layer = independent(stats.norm()).marginal(maximum(x - 6, 0))
+    assert layer.mean().mcse > 0 and layer.pdf(1).mcse > 0 and layer.cdf(0).mcse > 0
+    assert layer.hdi(0.95).value.tolist() == [0, 0]
 
 
 def test_the_spread_of_the_eight_schools_has_its_moments():

@@ -23,10 +23,12 @@ def dropped_modes(start: Start) -> tuple[Floats, Floats]:
     return np.reshape(points, (-1, size)), np.exp(np.maximum(masses, -700)).repeat(2 * size) / (2 * size)
 
 
-def rare_components(space: Space, draws: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """From a few draws, scan each coordinate that follows a mixture, and keep what lies beyond all the draws."""
+def beyond_draws(space: Space, draws: Floats, everywhere: bool, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """From a few draws, scan each coordinate that follows a mixture, or else all, and keep what no draw reaches."""
     laws = ((block.law, np.arange(space.dimension)[space.places[block.free]]) for block in space.blocks)
-    mixed = [own for law, own in laws if isinstance(law.distribution, Mixture) or law.parents & space.discrete]
+    mixed = [
+        at for law, at in laws if everywhere or isinstance(law.distribution, Mixture) or law.parents & space.discrete
+    ]
     affordable = int(_MOST_NANOSECONDS / len(_OFFSETS) / (space.cost + 50 * space.dimension + 3000))
     coordinates = np.concatenate([np.empty(0, int), *mixed])[:affordable]
     regions = [(draws[:0], np.empty(0))]
@@ -34,7 +36,7 @@ def rare_components(space: Space, draws: Floats, rng: np.random.Generator) -> tu
         turns, seen = min(_MOST_TURNS, affordable // len(coordinates)), draws[:, at]
         for start in rng.choice(draws, turns):
             points, masses = _scan(space, start, at, seen.std())
-            beyond = ((points[:, at] < seen.min()) | (points[:, at] > seen.max())) & (masses > 0)
+            beyond = ((points[:, at] < seen.min()) | (points[:, at] > seen.max())) & (masses > 1e-200)
             regions.append((points[beyond], masses[beyond] / turns))
     return np.vstack([points for points, _ in regions]), np.hstack([masses for _, masses in regions])
 

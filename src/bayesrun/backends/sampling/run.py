@@ -14,7 +14,7 @@ from bayesrun.backends.sampling.causes import withheld
 from bayesrun.backends.sampling.chains import Chains
 from bayesrun.backends.sampling.completion import Completed, Completion
 from bayesrun.backends.sampling.preparation import fits_window, generator, misuses, space_for, widening, with_each_state
-from bayesrun.backends.sampling.remote import dropped_modes, rare_components
+from bayesrun.backends.sampling.remote import beyond_draws, dropped_modes
 from bayesrun.backends.sampling.search.starts import CHAINS, Start, find_start
 from bayesrun.backends.sampling.space.space import Space
 from bayesrun.backends.sampling.summation.thresholds import by_intervals
@@ -114,7 +114,10 @@ class Sampled(Completed):
         if self._unvisited is None:
             start, space, settings = self._chains.start, self._space, self.settings
             draws, rng = self._draws.positions.reshape(-1, space.dimension), generator(settings.seed, "remote")
-            regions = (start.space, *dropped_modes(start)), (space, *rare_components(space, draws, rng))
+            # A long chain raises its coefficients to so high a power that the edge of their posterior may count most.
+            laws = self.problem.laws if self.problem else ()
+            chained = any(law.variable in law.parents and not law.distribution.discrete for law in laws)
+            regions = (start.space, *dropped_modes(start)), (space, *beyond_draws(space, draws, chained, rng))
             self._unvisited = [
                 Batch(Completion(own, points[None], self._descendants, settings), np.log(masses)[None])
                 for own, points, masses in regions

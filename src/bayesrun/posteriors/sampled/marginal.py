@@ -51,7 +51,7 @@ class SampledMarginal(Marginal):
         sample = self._column()
         found = [sample.frequencies(test(sample.flat[:, 0], point).astype(np.intp), 2) for point in np.ravel(at)]
         p, errors = np.array(found)[:, :, 1].T.reshape(2, *np.shape(at))
-        return self._estimate(p, errors * ~sample.constant[0])
+        return self._estimate(p, errors * bool(self._block.array.expr.sources))
 
     def cdf(self, at: Any) -> Estimate:
         return self._share(np.less_equal, at)
@@ -81,7 +81,7 @@ class SampledMarginal(Marginal):
         return self._estimate(values[best], np.ptp(rivals) / 2)
 
     def hdi(self, mass: float) -> Estimate:
-        if not self.discrete:
+        if not self._block.discrete:
             return self._estimate(*Smoothed(self._column()).hdi(mass))
         chosen = smallest_set(*self._atoms()[:2], mass)
         return self._estimate(chosen, np.zeros(len(chosen)))
