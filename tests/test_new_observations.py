@@ -274,3 +274,12 @@ def test_rows_of_another_length_with_a_count_of_their_own(seen, monkeypatch):
     for answer, own in zip(answers, fresh, strict=True):
         assert flat(pickle.loads(pickle.dumps(answer)).value) == pytest.approx(flat(own.value))
         assert answer.to_frame().shape == own.to_frame().shape
+
+
+@pytest.mark.parametrize("start", ["Normal(0, sd = 10)", "Flat()"])
+@pytest.mark.parametrize("query", ["E(x)", "posterior(x)", "filter(x)", "log_evidence()", "E(exp(x / 9))"])
+def test_a_gaussian_chain_of_another_length_equals_a_fresh_load(start, query):
+    text = f"data y\nnode x[1] ~ {start}\nnode x[t in 2..length(y)] ~ Normal(x[t - 1], sd = 0.3)\n"
+    text, y = text + "likelihood y ~ Normal(x, sd = 1)", [0.3, np.nan, -1, 2]
+    fresh, model = outcome(lambda: bayesrun.loads(text, {"y": y}).query(query)), bayesrun.loads(text, {"y": [1, 2, 3]})
+    assert outcome(lambda: model.with_data(y=y).query(query)) == pytest.approx(fresh)

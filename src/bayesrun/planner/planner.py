@@ -175,7 +175,7 @@ class Planner:
         with suppress(Declined, Impossible):
             parts = self._reduction(situation).problems(())
             problem, fixed = (parts[0], []) if targets is None else self.problem(situation, targets, settings)
-            if targets is not None or len(parts) == 1:
+            if targets is not None or (len(parts) == 1 and all(law.distribution.proper for law in problem.laws)):
                 return Solved(self._routes_for(problem, settings).in_one_pass(), problem, fixed)
         return None
 

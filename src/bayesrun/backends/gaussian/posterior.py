@@ -34,6 +34,8 @@ _LARGEST_JOINT = 200
 class GaussianPosterior(Rebindable):
     """With a clock it answers only about single elements of that variable, each given the evidence up to its time."""
 
+    _share = 1.0  # of each variable's elements, at least this is left by `with_fewer`
+
     def __init__(
         self, problem: Problem, settings: Settings, method: str, discrete: Discrete[Any], clock: Clock | None = None
     ) -> None:
@@ -56,7 +58,9 @@ class GaussianPosterior(Rebindable):
         if clock:
             clock = clock._replace(latest={cut[law][0]: times[cut[law][1]] for law, times in clock.latest.items()})
         problem = self._problem._replace(laws=tuple(law for law, _ in cut.values() if law.plate.size))
-        return GaussianPosterior(problem, self._settings, self._method, self._discrete, clock)
+        other = GaussianPosterior(problem, self._settings, self._method, self._discrete, clock)
+        other._share = min((size / variable.size for variable, size in sizes.items()), default=1)
+        return other
 
     def _moments(self, x: Array) -> tuple[Floats, Floats, Floats]:
         """The weight of each case, and in each the means and variances of the elements of a linear array."""
@@ -76,6 +80,8 @@ class GaussianPosterior(Rebindable):
 
     def _elsewhere(self, xs: Sequence[Array], question: Callable[[Posterior, Sequence[Array]], T]) -> T:
         """Put a question that is discrete, or is not linear, to a problem that has just what it needs."""
+        if self._share < 1:
+            raise Declined("it would be put to elements that are not there")
         if all(self._normals.isdisjoint(x.expr.sources) for x in xs):
             found = self._switched.ask_discrete(lambda posterior: question(posterior, xs))
         else:
@@ -153,6 +159,8 @@ class GaussianPosterior(Rebindable):
 
     def joint_form(self, xs: Sequence[Array]) -> Form | None:
         count = sum(math.prod(x.shape) for x in xs)
+        if not self._clock and int(count * self._share) <= _LARGEST_JOINT < count:
+            raise Declined("the elements that are left have a joint form")
         if self._clock or len(self._switched.solutions) > 1 or not 1 < count <= _LARGEST_JOINT:
             return None
         whole = stack([Array(element(x, at)) for x in xs for at in range(math.prod(x.shape))])
