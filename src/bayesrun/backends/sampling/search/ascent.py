@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,14 +17,6 @@ NEAR = 0.4
 _NOWHERE = np.empty(0)
 _MEMORY = 10
 _VECTORS = 6 + 2 * _MEMORY
-
-
-class _Climbs(NamedTuple):
-    starts: Floats
-    iterations: int
-    variances: Floats | float
-    tolerance: float
-    known: Floats
 
 
 def climb(
@@ -45,18 +37,18 @@ def climb(
     """
     _ascend.load()
     groups = [starts] if brief else np.asarray(starts)[:, None]
-    items = (_Climbs(group, iterations, variances, tolerance, known) for group in groups)
-    points, heights = zip(*spread(_climb, target, items, budget, brief=brief), strict=True)
+    shared = target, variances, (known, iterations, tolerance)
+    points, heights = zip(*spread(_climb, shared, groups, budget, brief=brief), strict=True)
     return np.concatenate(points), np.concatenate(heights)
 
 
-def _climb(target: Target, climbs: _Climbs, watch: Watch) -> tuple[Floats, Floats]:
-    points, context, heights = np.array(climbs.starts), target.context(), []
+def _climb(shared: tuple[Target, Floats | float, Any], starts: Floats, watch: Watch) -> tuple[Floats, Floats]:
+    target, variances, ending = shared
+    points, context, heights = np.array(starts), target.context(), []
     for point in points:
         work, sums = np.zeros(_VECTORS * len(point)), np.zeros(2 * _MEMORY)
-        work[-len(point) :] = climbs.variances
-        limits = climbs.known, watch.stop, climbs.iterations, climbs.tolerance
-        heights.append(_ascend(target.address, context.ctypes.data, point, work, sums, *limits))
+        work[-len(point) :] = variances
+        heights.append(_ascend(target.address, context.ctypes.data, point, work, sums, watch.stop, *ending))
     return points, np.array(heights)
 
 
@@ -67,8 +59,8 @@ def _ascend(
     point: Floats,
     work: Floats,
     sums: Floats,
-    known: Floats,
     stop: Ints,
+    known: Floats,
     iterations: int,
     tolerance: float,
 ) -> float:
@@ -85,24 +77,8 @@ def _ascend(
         # The expectation is trusted only once the gains themselves have become small.
         if stored and rate < 2 * tolerance and gain < 1000 * tolerance:
             break
-        # Bisect for a step that meets Wolfe's conditions.
-        step, short, long, reached, found = 1.0, 0.0, math.inf, height, False
-        for attempt in range(40):
-            if stopped(stop) or not rate > 0:
-                break
-            for at in range(size):
-                trial[at] = point[at] + step * direction[at]
-            reached = call_pointer(function, trial, trial_slope, context)
-            left = dot(direction, trial_slope, len(direction))
-            found = height + 1e-4 * step * rate <= reached < math.inf and abs(left) < math.inf
-            if not found:
-                long = step
-            elif left > 0.9 * rate and attempt < 20:
-                short = step
-            else:
-                break
-            step = 4 * step if long == math.inf else (short + long) / 2 if short > 0 else step / 4
-        if not found:
+        reached = _line_search(function, context, point, work, height, rate, stop)
+        if math.isnan(reached):
             if stored == 0:
                 break
             stored = 0
@@ -117,6 +93,30 @@ def _ascend(
         if stalls == 3 or (len(known) and _is_near(point, known)):
             break
     return height
+
+
+@helper
+def _line_search(
+    function: int, context: int, point: Floats, work: Floats, height: float, rate: float, stop: Ints
+) -> float:
+    """Bisect for a step that meets Wolfe's conditions, and leave it as the trial. Returns its height, or NaN."""
+    trial, trial_slope, direction = row(work, 1, len(point)), row(work, 2, len(point)), row(work, 3, len(point))
+    step, short, long, reached = 1.0, 0.0, math.inf, math.nan
+    for attempt in range(40):
+        if stopped(stop) or not rate > 0:
+            break
+        for at in range(len(point)):
+            trial[at] = point[at] + step * direction[at]
+        reached = call_pointer(function, trial, trial_slope, context)
+        left = dot(direction, trial_slope, len(direction))
+        if not (height + 1e-4 * step * rate <= reached < math.inf and abs(left) < math.inf):
+            long, reached = step, math.nan
+        elif left > 0.9 * rate and attempt < 20:
+            short = step
+        else:
+            break
+        step = 4 * step if long == math.inf else (short + long) / 2 if short > 0 else step / 4
+    return reached
 
 
 @helper
