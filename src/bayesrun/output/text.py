@@ -12,7 +12,6 @@ from bayesrun.errors import BayesError, WithheldError
 from bayesrun.output.blocks import HEADING, INK, QUIET, Block, Grid, Line, Words, printable, sentence
 from bayesrun.output.bodies import blocks, standing, title
 from bayesrun.output.numbers import bar, columns, number
-from bayesrun.output.outline import bulk, outline
 from bayesrun.posteriors.base import Marginal
 from bayesrun.queries.reply import Reply
 
@@ -93,6 +92,8 @@ def _rounded(end: float, spread: float) -> str:
 
 
 def _plot(marginal: Marginal) -> list[Line]:
+    from bayesrun.output.outline import bulk, outline
+
     try:
         shape = outline(marginal, bulk(marginal), _PLOT_WIDTH)
     except BayesError:
