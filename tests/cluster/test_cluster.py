@@ -134,7 +134,8 @@ def test_rows_that_are_queries_of_their_own(client):
     """
     rows = pa.table({"Y": [0.5, None, 2.0, 0.5, -1.0]})
     there, here = (bayesrun.loads(text, {"cases": rows}) for _ in range(2))
-    assert there.run(cluster=client)[1].value == here.run()[1].value
+    # Machine code fuses products with sums, so its last digit may differ from the interpreter's.
+    assert there.run(cluster=client)[1].value == pytest.approx(here.run()[1].value, rel=1e-13)
     assert there.score("E(X)", rows, {"W": 1}, cluster=client) == here.score("E(X)", rows, {"W": 1})
 
 

@@ -160,7 +160,30 @@ def test_no_maximum_is_an_error_at_the_prior(text):
     [
         ("prior m ~ Normal(0, sd = 10); node x ~ Normal(m, sd = 1); observe 1 < x < 2", 1.5),
         ("prior r ~ Gamma(1, rate = 1); node x, w ~ Exponential(rate = r); observe x = 1, w > 2", 1 / 3),
+        (
+            "prior r ~ Gamma(1, rate = 1); node L[i in 1..5] ~ Exponential(rate = r);"
+            "observe L[1..2] = [1, 2], L[3..5] > 4",
+            2 / 15,
+        ),
     ],
 )
 def test_a_node_that_is_known_to_lie_in_an_interval(text, expected):
     assert list(bayesrun.loads(text).query("mle()").value.values()) == pytest.approx([expected])
+
+
+@pytest.mark.parametrize(
+    "evidence", ["observe abs(x) > 3", "data y = true; likelihood y ~ Bernoulli(0.1 + 0.8 * (x > 3))"]
+)
+def test_a_jump_in_a_hidden_node_is_not_ignored(evidence):
+    model = bayesrun.loads(f"prior m ~ Normal(0, sd = 10); node w, x ~ Normal(m, sd = 1); observe w = 1; {evidence}")
+    with pytest.raises(InferenceError, match="accurately"):
+        model.query("mle()")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_frequency_among_a_thousand_peaks(seed):
+    rng = np.random.default_rng(seed)
+    t = rng.uniform(0, 100, 60)
+    y = 1.5 * np.sin(73 * t) + rng.normal(size=60)
+    text = "data t; data y; prior f ~ Uniform(0, 100); likelihood y ~ Normal(1.5 * sin(f * t), sd = 1)"
+    assert bayesrun.loads(text, {"t": t, "y": y}).query("mle()").value["f"] == pytest.approx(73, abs=0.01)

@@ -17,7 +17,7 @@ from bayesrun.backends.sampling.preparation import fits_window, generator, space
 from bayesrun.backends.sampling.search.ascent import climb
 from bayesrun.backends.sampling.search.scales import survey_scales
 from bayesrun.backends.sampling.search.summit import summit
-from bayesrun.backends.sampling.search.survey import survey
+from bayesrun.backends.sampling.search.survey import highest
 from bayesrun.backends.sampling.space.space import Space
 from bayesrun.backends.sampling.summation.grids import hidden_laws, on_grids
 from bayesrun.backends.sampling.summation.recovery import recover
@@ -75,17 +75,21 @@ class Optimiser:
     def maximise(self) -> Optimum:
         """The values, each of shape (size,), and any notes about them."""
         if not (hidden := hidden_laws(self._problem)):
-            return self._over(self._space, self._factors)
-        before = None
+            return self._over(self._space, self._factors)[0]
+        # The heights must settle too: a jump that moves with the grid leaves no mark on any slope.
+        before: tuple[Floats, float] | None = None
         for points in _GRIDS:
-            values, notes = self._over(space_for(on_grids(self._problem, points), "declared", goal=self._goal), False)
-            if before and all(np.allclose(values[v], before[v], 1e-6, 1e-9, equal_nan=True) for v in values):
-                return values, notes
-            before = values
+            optimum, height = self._over(space_for(on_grids(self._problem, points), "declared", goal=self._goal), False)
+            found = np.concatenate([[], *optimum[0].values()])
+            if before and np.allclose(found, before[0], 1e-6, 1e-9, True) and not abs(height - before[1]) > 1e-5:
+                return optimum
+            before = found, height
         message = f"`{hidden[0].name}` could not be integrated out accurately enough"
-        raise InferenceError(message, hidden[0].span, "declare it with `prior` to maximise over it too")
+        hint = "write any evidence on it as bounds, or declare it with `prior` to maximise over it too"
+        raise InferenceError(message, hidden[0].span, hint)
 
-    def _over(self, space: Space, factors: bool) -> Optimum:
+    def _over(self, space: Space, factors: bool) -> tuple[Optimum, float]:
+        """Also gives the log density there."""
         budget, places, surveyed, notes = (
             self._settings.budget,
             np.empty((0, space.dimension)),
@@ -94,27 +98,30 @@ class Optimiser:
         )
         if self._filter and self._has_only_scales(space, self._filter):
             places, surveyed = survey_scales(space, self._filter.system.seen, budget, _ROUGHLY)
-        space, best = (space, places[0]) if surveyed else self._search(space, places)
+        space, best, doubtful = (space, places[0], False) if surveyed else self._search(space, places)
+        what = "posterior density" if self._goal == "mode" else "likelihood"
         if space.dimension:
-            what = "posterior density" if self._goal == "mode" else "likelihood"
             best, notes = summit(space, best, what, budget, factors, surveyed and space.dimension == 2)
+        if doubtful:
+            notes += (f"the {what} has many peaks and only one search reached this one, so another may be higher",)
+        height = space.density(best)[0] if space.dimension and hidden_laws(self._problem) else 0.0
         values = space.all_values(best[None])
         steps = [step for step in space.steps if step.bucket.unknown.variable.role == "prior"]
         values |= recover(steps, values, 1, None)
         priors = (variable for variable in space.problem.variables if variable.role == "prior")
-        return {variable: np.array(space.blanked(variable, values[variable])[0]) for variable in priors}, notes
+        return ({v: np.array(space.blanked(v, values[v])[0]) for v in priors}, notes), height
 
-    def _search(self, first: Space, places: Floats) -> tuple[Space, Floats]:
-        """A position near the highest point, by climbs from scattered starts and from some chosen `places`."""
+    def _search(self, first: Space, places: Floats) -> tuple[Space, Floats, bool]:
+        """A position near the highest point, and whether it is in doubt. Climbs start from `places`, and at random."""
         budget, rng = self._settings.budget, generator(self._settings.seed, "maximise")
         for space, guesses in widening(first, rng, self._goal):
-            best = guesses[0]
+            best, doubtful = guesses[0], False
             if space.dimension:
-                starts = np.vstack([guesses, places])
-                best = _over_states(space, survey(space, starts, rng, budget, _ROUGHLY)[1][0], budget)
+                best, doubtful = highest(space, np.vstack([guesses, places]), rng, budget, _ROUGHLY)
+                best = _over_states(space, best, budget)
             if fits_window(space, best[None], rng):
                 break
-        return space, best
+        return space, best, doubtful
 
     def _has_only_scales(self, space: Space, likelihood: Likelihood) -> bool:
         """Whether the data are a series long enough to make climbs costly, and the parameters just scale its noise."""

@@ -54,7 +54,7 @@ def find_start(space: Space, guesses: Floats, rng: np.random.Generator, budget: 
     if space.dimension > MOST_DIMENSIONS:
         # Draws lie half the dimension below their peak. A climb that is far lower still has lost its way.
         return _without_peak(space, early[heights >= heights[0] - space.dimension / 2], rng)
-    peaks, unexplained = _peaks_among(space, *survey(space, early, rng, budget))
+    peaks, unexplained = _peaks_among(space, *survey(space, early, rng, budget)[:2])
     if unexplained:
         early, _ = climbs(space, np.array(unexplained[:CHAINS]), budget, _FIRST_STEPS)
     if not peaks:

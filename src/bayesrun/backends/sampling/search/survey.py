@@ -13,7 +13,7 @@ from bayesrun.backends.sampling.space.space import Space
 from bayesrun.limits import Budget
 
 _CLIMBS_FOR_EACH_MAXIMUM = 16
-_MOST_CLIMBS = 512
+_MOST_CLIMBS, _MANY_MAXIMA, _MOST_POINTS = 512, 16, 20_000
 _MOST_OPERATIONS = 3e6  # in one evaluation for each climb
 _BRIEF = 2e5  # likewise
 SAME_HEIGHT = 0.01
@@ -21,19 +21,40 @@ SAME_HEIGHT = 0.01
 
 def survey(
     space: Space, starts: Floats, rng: np.random.Generator, budget: Budget, tolerance: float = 0.0
-) -> tuple[Floats, Floats]:
-    """Where the climbs began and where they ended, highest first."""
+) -> tuple[Floats, Floats, Floats]:
+    """Where the climbs began, where they ended and how high, highest first."""
     ends, heights = climbs(space, starts, budget, tolerance=tolerance)
     most = min(_MOST_CLIMBS, int(_MOST_OPERATIONS / (space.cost + 100 * space.dimension)))
     while not budget.expired:
-        maxima = 1 + int(np.count_nonzero(np.diff(np.sort(heights)) > SAME_HEIGHT))
+        maxima = _count_maxima(heights)
         wanted = min(most, _CLIMBS_FOR_EACH_MAXIMUM * maxima) - len(starts)
         if maxima == 1 or wanted < 3 or not len(more := scatter(space, wanted, rng)):
             break
         reached, higher = climbs(space, more, budget, tolerance=tolerance)
         starts, ends, heights = np.vstack([starts, more]), np.vstack([ends, reached]), np.append(heights, higher)
     order = np.argsort(-heights)
-    return starts[order], ends[order]
+    return starts[order], ends[order], heights[order]
+
+
+def highest(
+    space: Space, starts: Floats, rng: np.random.Generator, budget: Budget, tolerance: float
+) -> tuple[Floats, bool]:
+    """The best end of a survey, and whether it is in doubt: one of many maxima, which only one climb reached.
+
+    Maxima that are too many to visit, as those of a frequency are, are sought from the best of far more points.
+    """
+    _, ends, heights = survey(space, starts, rng, budget, tolerance)
+    if _count_maxima(heights) < _MANY_MAXIMA or heights[2] > heights[0] - SAME_HEIGHT:
+        return ends[0], False
+    points = scatter(space, min(_MOST_POINTS, int(_MOST_POINTS * 1e4 / space.cost) + 1), rng)
+    best = np.argsort([-space.density(point)[0] for point in points])[: 1 + len(points) // 200]
+    reached, higher = climbs(space, np.vstack([ends[:1], points[best]]), budget, tolerance=tolerance)
+    heights = np.append(higher, heights[1:])
+    return reached[np.nanargmax(higher)], np.count_nonzero(heights > np.nanmax(heights) - SAME_HEIGHT) == 1
+
+
+def _count_maxima(heights: Floats) -> int:
+    return 1 + int(np.count_nonzero(np.diff(np.sort(heights)) > SAME_HEIGHT))
 
 
 def climbs(space: Space, starts: Floats, budget: Budget, most: int = 0, **ending: Any) -> tuple[Floats, Floats]:

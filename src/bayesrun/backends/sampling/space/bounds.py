@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesrun.algebra import build as b
 from bayesrun.algebra.affine import affine
-from bayesrun.algebra.graph import Apply, Constant, Expr, Source, align, ordered, shape_of
+from bayesrun.algebra.graph import Apply, Constant, Expr, Reduce, Source, align, ordered, shape_of
 from bayesrun.distributions.base import larger, smaller
 from bayesrun.distributions.wrappers import Censored
 from bayesrun.model.laws import Law, Problem
@@ -49,15 +49,25 @@ def limits_of(problem: Problem, discrete: Set[Source]) -> dict[Source, list[Limi
     return limits
 
 
+def conjuncts(*conditions: Expr) -> Iterator[Expr]:
+    """Tests that must all hold, each for every combination of its axes."""
+    for condition in conditions:
+        match condition:
+            case Apply(operation="and", children=both):
+                yield from conjuncts(*both)
+            case Apply(operation="neg", children=(Reduce(operation="max", children=(Apply(operation="neg") as own,)),)):
+                yield from conjuncts(*own.children)
+            case Apply(operation="not", children=(Apply(operation="lt" | "le", children=(small, large)),)):
+                yield large <= small
+            case _:
+                yield condition
+
+
 def _gaps(problem: Problem) -> Iterator[Expr]:
     """Expressions that must not be negative."""
-    waiting = list(problem.conditions)
-    while waiting:
-        match waiting.pop():
-            case Apply(operation="and", children=both):
-                waiting += both
-            case Apply(operation="lt" | "le", children=(small, large)):
-                yield large - small
+    for test in conjuncts(*problem.conditions):
+        if isinstance(test, Apply) and test.operation in ("lt", "le"):
+            yield test.children[1] - test.children[0]
     for law in problem.laws:
         if not law.variables and not law.value.dims and not isinstance(law.distribution, Censored):
             _, lower, upper = law.distribution.support

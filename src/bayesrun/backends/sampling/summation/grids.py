@@ -11,7 +11,7 @@ from bayesrun.algebra import build as b
 from bayesrun.algebra.graph import Array, Expr, Source
 from bayesrun.algebra.rewrite import Replacement, substitute
 from bayesrun.backends.sampling.space.blocks import block_of
-from bayesrun.backends.sampling.space.bounds import limits_of
+from bayesrun.backends.sampling.space.bounds import conjuncts, limits_of
 from bayesrun.distributions.counts import DiscreteUniform
 from bayesrun.errors import Declined
 from bayesrun.model.laws import Law, Potential, Problem
@@ -31,12 +31,21 @@ def on_grids(problem: Problem, points: int) -> Problem:
     return problem
 
 
+def _only_bounds(condition: Expr, law: Law) -> bool:
+    """Whether a grid keeps within a condition, which can then go, rather than tie the law's rows together."""
+    if condition.sources != {law.variable} or any(end.sources for end in law.distribution.support[1:]):
+        return False
+    limits = limits_of(Problem((law,), conditions=(condition,)), frozenset())
+    return sum(map(len, limits.values())) == len(list(conjuncts(condition)))
+
+
 def _on_grid(problem: Problem, law: Law, points: int) -> Problem:
     (variable,) = law.variables
     if law.value.dims or variable in law.parents or sum(variable in other.variables for other in problem.laws) > 1:
         message = f"the elements of `{law.name}` depend on each other, and cannot be integrated out"
         raise Declined(message, law.span, "declare it with `prior` to maximise over it too, or ask for `posterior()`")
     block = block_of(law, "adapted", frozenset(), limits_of(problem, {v for v in problem.variables if v.finite}), {})
+    problem = problem._replace(conditions=tuple(own for own in problem.conditions if not _only_bounds(own, law)))
     index = RandomVariable(law.name, (range(law.plate.size),), span=law.span)
     step = 2 * _REACH / (points - 1)
     grid = np.linspace(-_REACH, _REACH, points)
