@@ -10,6 +10,9 @@ from bayesrun.errors import BayesError
 
 RAGGED = "let L[i in 1..2, j in 1..i] = 10 * i + j; let M[1] = L[1]; let M[2] = L[2]"
 WALK = "data y = [1, 2, 30]; node e[t in 1..3] ~ Normal(0, sd = 1); likelihood y ~ Normal(cumsum(e), sd = 1)"
+START = "let move = {}; let Z[1] = 1; node Z[t in 2..4] ~ Categorical(move[Z[t - 1], *])"
+WIDER = """let move = [[0.5, 0.5, 0], [0.2, 0.3, 0.5]]
+    node Z[1] ~ Categorical([0.5, 0.5]); node Z[t in 2..{}] ~ Categorical(move[Z[t - 1], *])"""
 CAPPED = "node L ~ Exponential(rate = 1); let pay = min(max(L - 1, 0), 9)"
 
 
@@ -34,6 +37,8 @@ CAPPED = "node L ~ Exponential(rate = 1); let pay = min(max(L - 1, 0), 9)"
             'E(z[3, "a"])',
             2001,
         ),
+        (START.format([[0.9, 0.1], [0.3, 0.7]]), "E(Z[4])", 1.196),
+        (WIDER.format(2), "independent(Z[1], Z[2])", False),
         ("", "size(zeros(m = 2, n = 3))", [3, 2]),
         (
             'let m = {a: 0, b: 10}; node x ~ Mixture({b: 0.9, a: 0.1}, [Normal(m[k], sd = 1) for k in ["a", "b"]])',
@@ -61,6 +66,8 @@ def test_values(text, query, value):
         ("node X ~ Categorical({0: 0.5, 100: 0.5})", "drawn as 1 to 2"),
         ("data y = [2, 1]; prior p ~ Dirichlet({2: 1, 1: 1}); likelihood y ~ Categorical(p)", "drawn as 1 to 2"),
         (RAGGED + "; let g[1] = L[1]; let g[t in 2..3] = g[t - 1] + 1", "not defined"),
+        (START.format([[0.8, 0.1, 0.1], [0.3, 0.3, 0.4]]), "missing or undefined"),
+        (WIDER.format(3), "has no element 3"),
         (CAPPED + "; observe pay = 5", "cannot be observed to have an exact value"),
         ("node x ~ Mixture([1], [Normal(0, sd = 1)], lower = 1)", "cannot be truncated as a whole"),
         ("node x[t in 1..9] ~ Normal(if t < 9 then x[t + 1] else x[8], sd = 1)", "there is a cycle"),

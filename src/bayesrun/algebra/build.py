@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
@@ -158,8 +159,9 @@ def total(body: Operand, *axes: Axis) -> Expr:
 
 def take(source: Source, position: Operand) -> Expr:
     at = lift(position)
-    if isinstance(at, Constant) and at.extent.has_gaps:  # an index that missed its array
-        missed = Constant(np.isnan(at.values), at.axes)
+    size = source.size if isinstance(source, Stored) and source.size else math.inf
+    if isinstance(at, Constant) and (at.extent.has_gaps or at.extent.high >= size):  # an index that missed its array
+        missed = Constant(~(at.values < size), at.axes)
         return where(missed, np.nan, take(source, where(missed, 0, at)))
     if isinstance(source, Stored) and isinstance(at, Constant):
         return Constant(source.values[at.positions], at.axes)

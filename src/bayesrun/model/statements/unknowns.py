@@ -16,7 +16,7 @@ from bayesrun.algebra.rewrite import substitute
 from bayesrun.distributions.base import Distribution
 from bayesrun.distributions.joint import Joint
 from bayesrun.distributions.wrappers import Ordered
-from bayesrun.errors import ModelError, Span, located, try_each
+from bayesrun.errors import BayesError, ModelError, Span, located, try_each
 from bayesrun.model.declarations import Definition
 from bayesrun.model.expressions.indexing import label_texts
 from bayesrun.model.expressions.labels import number_text
@@ -25,11 +25,11 @@ from bayesrun.model.expressions.values import BOOL, Value, from_variable, in_ord
 from bayesrun.model.expressions.written import distinct_labels
 from bayesrun.model.laws import Law
 from bayesrun.model.networks import Column, TableLaw
-from bayesrun.model.ranges import range_of_support
+from bayesrun.model.ranges import range_of, range_of_support
 from bayesrun.model.statements.distributions import Lowered, Lowering
 from bayesrun.model.statements.regions import Layout, Region, region_of, unbound
 from bayesrun.model.statements.tables import lower_table
-from bayesrun.model.variables import Labels, RandomVariable, Role
+from bayesrun.model.variables import Labels, RandomVariable, Range, Role
 from bayesrun.syntax import nodes as ast
 
 
@@ -199,12 +199,35 @@ class Unknown:
             drawn = [
                 at for at, s in enumerate(self._statements) if isinstance(s, ast.Prior | ast.Nodes) and s.distribution
             ]
-            parts: list[int | ast.Table] = [*drawn, *self._tables]
-            laws = try_each(
-                lambda own: self._declared_law(own) if isinstance(own, int) else self._table_law(own), parts
-            )
-            self._laws = [law for law in laws if law.plate.size]
+            if self.variable.range is None and self.existing is not None:
+                self._find_range(drawn)
+            before, laws = self.variable.range, self._lower_laws(drawn)
+            if before and before.whole and before != self.variable.range and any(map(_feeds_itself, laws)):
+                self._lowered.clear()  # Its indices were checked against only the values of its first elements.
+                laws = self._lower_laws(drawn)
+            self._laws = laws
         return self._laws
+
+    def _lower_laws(self, drawn: Sequence[int]) -> list[Law]:
+        parts: list[int | ast.Table] = [*drawn, *self._tables]
+        laws = try_each(lambda own: self._declared_law(own) if isinstance(own, int) else self._table_law(own), parts)
+        return [law for law in laws if law.plate.size]
+
+    def _find_range(self, drawn: Sequence[int]) -> None:
+        """The steps of a chain from a known start may need its range, for an index. The first step can give it."""
+        with suppress(BayesError):
+            try_each(self._distribution, drawn)
+            return
+        self.variable.range = Range(math.inf, -math.inf, True)
+        self.variable.range = range_of(self.value.expr)
+        try:
+            steps = [lowered.distribution for lowered in try_each(self._distribution, drawn)]
+        finally:
+            self.variable.range = None
+            self._lowered.clear()
+        if not any(step.support.lower.sources or step.support.upper.sources for step in steps):
+            for step in steps:
+                widen(self.variable, step)
 
     def _declared_law(self, at: int) -> Law:
         region, span = self.layout.regions[at], self._statements[at].span
@@ -245,6 +268,11 @@ class Unknown:
         event = tuple(map(Axis, distribution.shape))
         value = Array(substitute(value.expr, dict(zip(dims, (*rows, *event), strict=True))), event)
         return flat_law(self.name, (*axes, *rows), value, distribution, span)
+
+
+def _feeds_itself(law: Law) -> bool:
+    own = (read.positions for read in law.reads() if read.source is law.variable)
+    return any(positions is not None and np.isin(positions, law.positions).any() for positions in own)
 
 
 def _lower_states(scope: Scope, node: ast.States | ast.Expression) -> tuple[str, ...]:
