@@ -251,9 +251,9 @@ likelihood y[t in 1..length(y)] ~ %s
 
 @pytest.mark.parametrize("compiled", [False, True])
 @settings(max_examples=20, phases=[Phase.generate], deadline=None, derandomize=True)
-@given(st.integers(0, 10**6), st.sampled_from([2, 2, 9, 17]), st.sampled_from([1.0, 30.0, 1e3]), st.booleans())
+@given(st.integers(0, 10**6), st.sampled_from([2, 3, 6, 9, 17]), st.sampled_from([1.0, 30.0, 1e3]), st.booleans())
 def test_few_and_many_states_with_zeros_and_outliers(compiled, seed, size, spread, sparse):
-    rng, length = np.random.default_rng(seed), {2: 9, 9: 4, 17: 3}[size]
+    rng, length = np.random.default_rng(seed), {2: 9, 3: 7, 6: 5, 9: 4, 17: 3}[size]
     start, move = rng.dirichlet(np.ones(size)), rng.dirichlet(np.ones(size), size)
     move = np.triu(move) if sparse else move
     move /= move.sum(axis=1, keepdims=True)
@@ -355,3 +355,11 @@ def test_a_left_to_right_chain_takes_logs_only_if_an_earlier_state_recovers(size
     smoothed = softmax(np.add(ahead, behind[::-1]), axis=1)[:, 0]
     at = int(np.abs(smoothed - 1e-280).argmin() if returns else np.flatnonzero(smoothed > 1e-280)[-1])
     assert model.query(f"P(Z[{at + 1}] = 1)").value == pytest.approx(smoothed[at], rel=1e-6, abs=0)
+
+
+def test_a_small_probability_whose_forward_message_underflows():
+    data = {"y": [-4.0, 2.25, -0.5], "start": [0.5, 0.5], "move": [[1, 1e-180], [0, 1]], "emit": [-1, 1]}
+    logs = norm.logpdf(np.array(data["y"])[:, None], data["emit"], 0.1)
+    z, prior, seen = brute_force(data["start"], np.array(data["move"]), logs)
+    found = bayesrun.loads(PLAIN % "Normal(emit[Z[t]], sd = 0.1)", data).query("P(Z)").to_numpy()
+    assert found == pytest.approx(marginals(z, prior + seen.sum(axis=1), 2), rel=1e-9, abs=0)

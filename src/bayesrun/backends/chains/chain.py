@@ -95,7 +95,7 @@ class Chain:
 
     @cached_property
     def _weights(self) -> Floats:
-        """In proportion to those probabilities, however small they are."""
+        """In proportion to those probabilities, by the passes in logs."""
         total, weights = self._in_logs()
         self._log_evidence = _possible(total)
         if self.layout.filtering:
@@ -104,7 +104,7 @@ class Chain:
         return weights
 
     def marginals(self, places: Places) -> Floats:
-        """A row of probabilities for each of some elements. For a few, even a negligible one is right."""
+        """A row of probabilities for each of some elements. For a few, negligible ones are found in logs."""
         if (chances := self._chances) is not None:
             if places.first is None:
                 found = self._collected(places, chances)

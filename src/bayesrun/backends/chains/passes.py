@@ -32,7 +32,7 @@ from bayesrun.backends.chains.stages import (
 from bayesrun.native.kernels import Floats, Ints, Ints32, helper, kernel, part, row, vector_helper
 from bayesrun.native.vectors import dot
 
-_SAFE = 1e-200
+_SAFE = 1e-20  # what underflows beside such a sum is a probability below 1e-288
 
 
 @vector_helper
