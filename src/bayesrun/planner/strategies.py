@@ -170,7 +170,9 @@ class Strategist:
 
         def weights(scope: Sequence[int]) -> Floats:
             exact, evidence = network.grounding.exact, network.evidence
-            return 1.0 * (exact.joint(scope, evidence, logs=True, extra=network.extra, budget=budget)[1] > -np.inf)
+            return np.asarray(
+                1.0 * (exact.joint(scope, evidence, logs=True, extra=network.extra, budget=budget)[1] > -np.inf)
+            )
 
         return Strategy(Estimate(solution.value, "elimination"), solution, grounding.numbers, weights)
 

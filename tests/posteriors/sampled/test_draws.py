@@ -88,7 +88,8 @@ def test_a_density_that_peaks_at_its_bound():
 
 
 def test_counts():
-    found = independent(stats.binom(5, 0.25)).marginal(x)
+    count = variable(1, Range(0, 5, True))
+    found = independent(stats.binom(5, 0.25), unknown=count).marginal(take(count, 0))
     assert found.discrete
     assert (found.mode().value, found.quantile(0.5).value, found.hdi(0.8).value.tolist()) == (1, 1, [0, 1, 2])
     assert found.pdf(2).value == approx(stats.binom(5, 0.25).pmf(2), abs=0.025)

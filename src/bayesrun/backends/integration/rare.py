@@ -1,6 +1,6 @@
 """Outcomes too rare to be drawn often can still make up most of a mean, as a catastrophe does of a loss.
 
-So in a tenth of the draws one element takes each of its states or components with equal chances, and weights put that
+So in a tenth of the draws one element, or all, takes each of its outcomes with equal chances, and weights put that
 right. They are never above 1 / 0.9, so little is lost where the rare outcomes do not matter (Hesterberg, 1995).
 """
 
@@ -33,15 +33,18 @@ def tilted(problem: Problem, draws: Values) -> tuple[Problem, Expr] | None:
     if not evened:
         return None
     *firsts, count = itertools.accumulate((law.plate.size for law in evened), initial=0)
-    turn, laws, ratio = b.take(RandomVariable("turn", ()), 0), {}, b.lift(0)
+    turn, laws = b.take(RandomVariable("turn", ()), 0), {}
+    together = (turn >= count) & (turn < 2 * count)  # for a gate that opens only when several rare things coincide
+    singly = jointly = b.lift(0)  # the density over the true one, for one even element; its log, for all
     for first, (law, even) in zip(firsts, evened.items(), strict=True):
         own = law.distribution.normalised()
-        either = Choice(b.equal(turn, first + b.counter(law.plate)), [own, even])
+        either = Choice(b.equal(turn, first + b.counter(law.plate)) | together, [own, even])
         laws[law] = Law(law.name, law.plate, law.value, either, law.span)
         logs = even.guarded_log_density(law.value) - own.guarded_log_density(law.value)
-        ratio += b.total(b.where(logs > -math.inf, b.exp(logs), 0), law.plate)
-    turns = Law("turn", Axis(1), Array(turn), DiscreteUniform(lower=0, upper=_ONE_IN * count - 1))
-    log_weight = -b.log(_ONE_IN - 1 + ratio / count)
+        logs = b.where(logs > -math.inf, logs, -math.inf)
+        singly, jointly = singly + b.total(b.exp(logs), law.plate) / count, jointly + b.total(logs, law.plate)
+    turns = Law("turn", Axis(1), Array(turn), DiscreteUniform(lower=0, upper=2 * _ONE_IN * count - 1))
+    log_weight = -b.log(2 * (_ONE_IN - 1) + singly + b.where(jointly > -math.inf, b.exp(jointly), 0))
     return problem._replace(laws=(turns, *(laws.get(law, law) for law in problem.laws))), log_weight
 
 

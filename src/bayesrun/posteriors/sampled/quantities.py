@@ -16,6 +16,7 @@ from bayesrun.algebra.operations import TESTS, Floats
 from bayesrun.errors import HeavyTailError, InferenceError
 from bayesrun.model.ranges import range_of, varies_continuously
 from bayesrun.posteriors.base import Estimate
+from bayesrun.posteriors.sampled.gates import unchanged_gates
 from bayesrun.posteriors.sampled.lacking import lacking, light_mixture
 from bayesrun.posteriors.sampled.sample import MOST_ERROR, Doubt, Sample
 
@@ -106,7 +107,7 @@ class Quantities:
         parts, name = self._parts(order), _MOMENTS[order][0]
         means, spreads, notes, heavy, beyond = self._settled(parts, order, check)
         values, errors = mean, error = means.mean()
-        missed = self._unvisited(parts, order, mean)
+        missed = self._unvisited(parts, order, mean) + self._behind_gates(parts[0], order)
         hidden = beyond + missed
         if order == 2:
             values, errors = means.of(means.centred() ** 2 + spreads**2).mean()
@@ -118,9 +119,10 @@ class Quantities:
         signed = parts[0] is not self.array and range_of(self.array.expr).low < 0
         few = (errors > values / 2) & (values > 0) & (not (self.discrete or signed))
         lacks = self._lacking(order)
+        swamped = missed > values if order == 2 else (missed > 10 * error * means.worth**0.5) & (error > 0)
         reasons = {  # the last that applies is given
             f"a few draws make up nearly all of the {name}": few.any() and few & (means.flat.min(0) > 0),
-            "most of the variance comes from a region too improbable for the chains": order == 2 and missed > values,
+            f"most of the {name} may come from outcomes too improbable to be drawn": swamped,
             f"the draws have so heavy a tail that the {name} may not exist": heavy,
             f"the {name} may not exist, since the model allows extreme values that no draws reach": lacks,
         }
@@ -183,6 +185,14 @@ class Quantities:
                 if part.expr.sources and batch.log_weights is not None:
                     change += np.nansum(np.exp(batch.log_weights.T) * (batch.at(part)[0] - centre) ** order, axis=0)
         return np.abs(change)
+
+    def _behind_gates(self, part: Array, order: int) -> Floats:
+        """Likewise, for the conditions that no draw changed."""
+        change = np.zeros(self.size)
+        with suppress(InferenceError):  # a condition that is not a number, in a branch that is not taken
+            for steps, chance in unchanged_gates(part, self.draws.sample) if self.width > 1 else ():
+                change += np.nan_to_num(chance * np.abs((self.draws.batch.at(steps) ** order).mean((0, 1))), posinf=0)
+        return change
 
     def _lacking(self, order: int) -> Any:
         draws = self.draws
