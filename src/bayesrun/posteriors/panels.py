@@ -7,6 +7,7 @@ coefficients of the polynomial through its nodes.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
@@ -30,13 +31,17 @@ _EDGES = np.array([-8.0, -4, 0, 4, 8])
 _REACH = np.array([8.0, 11, 16, 24, 37])
 FIRST_POINTS = (len(_EDGES) - 1) * len(NODES)
 _NARROWEST = 1e-10
+# The trapezoid rule's first scores, and how often their step may be halved.
+_EVEN, _HALVINGS = np.linspace(-9, 9, 37), 2
+
+Integrands: TypeAlias = Callable[[Positions, Floats], Floats]
 
 
 def roughness(heights: Floats) -> Floats:
     return np.asarray(np.abs(heights @ COEFFICIENTS[:, -3:]).sum(-1))
 
 
-def adapt(f: Callable[[Positions, Floats], Floats], count: int, scale: Callable[[Floats], Floats]) -> Floats:
+def adapt(f: Integrands, count: int, scale: Callable[[Floats], Floats]) -> Floats:
     """The four sums of each of `count` integrands.
 
     `f` takes which integrands and at which scores, and gives the four for each. `scale` turns the sizes so far into
@@ -71,4 +76,34 @@ def adapt(f: Callable[[Positions, Floats], Floats], count: int, scale: Callable[
         lows = np.concatenate([lows[split], middles[split], np.minimum(near, far)])
         highs = np.concatenate([middles[split], highs[split], np.maximum(near, far)])
         outermost = np.concatenate([np.zeros(2 * split.sum(), int), side])
+    return totals
+
+
+def adapt_smooth(f: Integrands, count: int, scale: Callable[[Floats], Floats]) -> Floats:
+    """As `adapt`, but by the trapezoid rule where that settles, as it does in far fewer points for a smooth bump."""
+
+    def at(owners: Positions, scores: Floats) -> Floats:
+        return f(owners.repeat(len(scores)), np.tile(scores, len(owners))).reshape(len(owners), len(scores), 4)
+
+    step, heights = _EVEN[1] - _EVEN[0], at(np.arange(count), _EVEN)
+    totals, rougher = step * heights.sum(1), 2 * step * heights[:, ::2, VALUE].sum(1)
+    edges, within = heights[:, [0, -1], SIZE], heights[:, [1, -2], SIZE]
+    allowed = TOLERANCE * scale(totals[:, SIZE])
+    contained = ((edges <= allowed[:, None] / 10) & (edges <= within)).all(1)
+    for halvings in range(_HALVINGS + 1):
+        errors = np.abs(totals[:, VALUE] - rougher)
+        hopeful = contained & (totals[:, LOST] == 0) & (totals[:, SIZE] > 0)
+        settled = hopeful & (errors <= np.maximum(allowed, 3 * totals[:, ERROR]))
+        if halvings == _HALVINGS or not len(owners := np.flatnonzero(hopeful & ~settled)):
+            break
+        rougher[owners], middles = totals[owners, VALUE], np.arange(_EVEN[0] + step / 2, _EVEN[-1], step)
+        totals[owners], step = (totals[owners] + step * at(owners, middles).sum(1)) / 2, step / 2
+    totals[:, ERROR] += errors + 5 * edges.sum(1)
+    left = np.flatnonzero(~settled)
+
+    def scale_left(sizes: Floats) -> Floats:
+        totals[left, SIZE] = sizes
+        return scale(totals[:, SIZE])[left]
+
+    totals[left] = adapt(lambda owners, scores: f(left[owners], scores), len(left), scale_left)
     return totals

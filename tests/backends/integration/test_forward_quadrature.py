@@ -166,3 +166,8 @@ def test_events_agree_with_simulation(first, second, formula, level):
     answer = bayesrun.loads(f"prior x ~ {first}\nprior y ~ {second}").query(f"P(({formula}) < {at!r})")
     assert answer.exact
     assert answer.value == pytest.approx(np.mean(draws < at), abs=4.5 * 0.5 / math.sqrt(count))
+
+
+def test_the_mode_of_a_layer_that_is_hardly_ever_reached_is_its_floor():
+    model = bayesrun.loads("node X ~ Pareto(1.1, scale = 1e3)")
+    assert model.query("mode(min(max(X - 1e9, 0), 1e6))").value == 0

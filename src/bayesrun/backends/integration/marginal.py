@@ -249,6 +249,8 @@ class Integrated(Exact):
         tail = np.geomspace(1e-7, 0.01, 8)
         points = np.unique(self._roughly(np.concatenate([tail, np.linspace(0.02, 0.98, 49), 1 - tail])))
         points = points[(points > self.bounds[0]) & (points < self.bounds[1])]
+        if len(points) < 2:
+            raise Declined("nearly all of it lies at a bound")
         best = highest(self.log_pdf, points)
         for side in (0, 1):
             if abs(best - points[-side]) < 1e-6 * abs(points[-side] - points[1 - 3 * side]):

@@ -24,7 +24,7 @@ from bayesrun.backends.integration.scalars.solving import derivative
 from bayesrun.errors import Declined
 from bayesrun.limits import current_budget
 from bayesrun.model.ranges import range_of
-from bayesrun.posteriors.panels import CERTIFIED, ERROR, FIRST_POINTS, LOST, SIZE, VALUE, adapt
+from bayesrun.posteriors.panels import CERTIFIED, ERROR, FIRST_POINTS, LOST, SIZE, VALUE, adapt, adapt_smooth
 
 # Integrands may read this, to be integrated for many of its values at once.
 AT = Variable("at", 1)
@@ -271,7 +271,7 @@ class Integral:
             np.maximum.at(peaks, asked, sizes)
             return np.asarray(np.maximum(sizes, peaks[asked] / 30))
 
-        return pieces.rows, adapt(heights, len(pieces.rows), scale)
+        return pieces.rows, (adapt_smooth if self._sketch else adapt)(heights, len(pieces.rows), scale)
 
 
 def _count(values: Values) -> int:
