@@ -296,3 +296,12 @@ def test_cases_that_lack_a_gaussian_node_leave_its_spread_as_it_was():
     )
     for query in "SD(Y | X = 0, G = 0)", "SD(Y | X = 0, G = 1)":
         assert ask(every, query) == pytest.approx(ask(whole, query), rel=1e-3)
+
+
+def test_a_gap_goes_to_the_likelier_state_when_two_far_numbers_disagree():
+    # In the last case, X favours `a` by e^500 and Y favours `b` by e^600.
+    near = [-0.5, 1.5, 9.5, 11.5]
+    cases = {"Z": ["a", "a", "b", "b", None], "X": [*near, -44.5], "Y": [*near, 65.5], "Odd": [0, 0, 0, 0, 1]}
+    text = "edge Z -> X, Y, Odd\nlearn nodes, tables from cases with prior = none, weights = cases.n"
+    model = learned(text, **cases, n=[1e9] * 4 + [1])
+    assert ask(model, "P(Z = b | Odd = 1)") == pytest.approx(1)

@@ -68,3 +68,30 @@ def test_thousands_of_small_factors_do_not_underflow():
     uses = [Uses(np.zeros((3000, 1), int), np.zeros(3000, int))]
     gaps = Gaps(np.array([2]), uses, np.array([[-1, 0]]), np.ones(2), np.arange(1), Budget())
     assert gaps.counts(np.full(2, 1e-3))[0] == pytest.approx(3000 * np.log(1e-3) + np.log([2, 1]))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("through_a_copy", [False, True])
+def test_a_state_that_some_evidence_makes_too_faint_for_floats_is_restored_by_the_rest(compiled, through_a_copy):
+    against, favouring = np.zeros((400, 1), int), np.full((401, 1), int(through_a_copy))
+    uses = [
+        Uses(against, np.zeros(400, int)),
+        Uses(favouring, np.full(401, 2)),
+        Uses(np.array([[0, 1]]), np.array([4])),
+    ]
+    gaps = Gaps(np.array([2, 2]), uses, np.full((2, 1), -1), np.ones(1), np.arange(2), Budget())
+    tables = np.array([0.9, 0.09, 0.09, 0.9, 1, 0, 0, 1])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tiering, "prefers_machine_code", lambda *_: compiled)
+        logs, counts = gaps.counts(tables)
+        drawn, _ = gaps.draw(tables, np.array([2000]), np.random.default_rng(0))
+    assert logs == pytest.approx([400 * np.log(0.081) + np.log(0.99)])
+    assert counts[4:] == pytest.approx([1 / 11, 0, 0, 10 / 11])
+    assert drawn.mean() == pytest.approx(10 / 11, abs=0.03)
+
+
+def test_logs_give_the_same_counts():
+    sizes, uses, cells, weights, tables = problem(5)
+    gaps = Gaps(sizes, uses, cells, weights, np.arange(len(sizes)), Budget())
+    for found, expected in zip(gaps.counts(np.log(tables), in_logs=True), gaps.counts(tables), strict=True):
+        assert found == pytest.approx(expected)

@@ -13,14 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesrun.backends.factor_graph.choosing import choose
+from bayesrun.backends.factor_graph.choosing import choose, exponentiate
 from bayesrun.backends.factor_graph.elimination.workspace import elimination_order
 from bayesrun.limits import Budget
 from bayesrun.native.kernels import Floats, Ints, Ints32, helper, kernel, part, row
 from bayesrun.native.tiering import tiering
 
-_DONE, _NO_ROOM, _NO_INDEX = range(3)
-_SMALL = 1e-60
+_DONE, _NO_ROOM, _NO_INDEX, _UNDERFLOW = range(4)
+_SMALL, _FAINT = 1e-60, 1e-290
 _MOST_TO_ORDER = 5000
 
 
@@ -56,25 +56,33 @@ class Gaps:
         self._room, self._widest = 16 * int(self._gaps.max()) + 1024, 1024
         self._work: _Work | None = None
 
-    def counts(self, tables: Floats) -> tuple[Floats, Floats]:
+    def counts(self, tables: Floats, in_logs: bool = False) -> tuple[Floats, Floats]:
         """The log probability of each row, and the weighted expected count of each entry of `tables`."""
-        return self._sweep(tables, np.empty(0, np.int64), np.empty(0), np.empty(0, np.int32))
+        return self._sweep(tables, in_logs, np.empty(0, np.int64), np.empty(0), np.empty(0, np.int32))
 
-    def draw(self, tables: Floats, copies: Ints, rng: np.random.Generator) -> tuple[Ints32, Floats]:
+    def draw(
+        self, tables: Floats, copies: Ints, rng: np.random.Generator, in_logs: bool = False
+    ) -> tuple[Ints32, Floats]:
         """So many `copies` of each row with its gaps drawn, laid out as `cells` is, and their weighted counts."""
         drawn = np.empty((int(copies.sum()), len(self._sizes)), np.int32)
-        _, counts = self._sweep(tables, copies, rng.random(int(copies @ self._gaps)), drawn.ravel())
+        _, counts = self._sweep(tables, in_logs, copies, rng.random(int(copies @ self._gaps)), drawn.ravel())
         return drawn.T[self._rank], counts
 
-    def _sweep(self, tables: Floats, copies: Ints, uniforms: Floats, drawn: Ints32) -> tuple[Floats, Floats]:
+    def _sweep(
+        self, tables: Floats, in_logs: bool, copies: Ints, uniforms: Floats, drawn: Ints32
+    ) -> tuple[Floats, Floats]:
         logs, operations = np.empty(len(self._weights)), self._operations + 2 * len(drawn) + 5 * len(uniforms)
         rows = _Rows(self._origin, self._row_stride, self._cells.ravel(), self._weights, logs)
         while True:
             self._work = work = self._work or self._allocate(len(tables))
             work.values[: len(tables)], work.counts[: len(tables)] = tables, 0
-            status = tiering.run(_sweep, operations, work, rows, copies, uniforms, drawn, len(tables))
+            status = tiering.run(_sweep, operations, work, rows, copies, uniforms, drawn, len(tables), int(in_logs))
             if status == _DONE:
                 return logs, work.counts[: len(tables)].copy()
+            if status == _UNDERFLOW:  # Evidence yet to come may favour a state that is now too faint for floats.
+                with np.errstate(divide="ignore"):
+                    tables, in_logs = np.log(tables), True
+                continue
             self._room, self._work = self._room * (4 if status == _NO_ROOM else 1), None
             self._widest *= 4 if status == _NO_INDEX else 1
 
@@ -136,7 +144,7 @@ class _Rows(NamedTuple):
 
 
 @kernel
-def _sweep(work: _Work, rows: _Rows, copies: Ints, uniforms: Floats, drawn: Ints32, entries: int) -> int:
+def _sweep(work: _Work, rows: _Rows, copies: Ints, uniforms: Floats, drawn: Ints32, entries: int, in_logs: int) -> int:
     sizes, scope_start, scope_end, scopes, strides, offset, following, bucket = work[:8]
     origin, row_stride, cases, weights, logs = rows
     width, factors, made, used = len(sizes), len(origin), 0, 0
@@ -154,8 +162,8 @@ def _sweep(work: _Work, rows: _Rows, copies: Ints, uniforms: Floats, drawn: Ints
                 offset[factor], following[factor], bucket[first] = at, bucket[first], factor
             else:
                 work.counts[at] += weights[case]
-                log, chance = _times(log, chance, work.values[at])
-        status, log, chance = _inward(work, cells, factors, entries, log, chance)
+                log, chance = (log + work.values[at], chance) if in_logs else _times(log, chance, work.values[at])
+        status, log, chance = _inward(work, cells, factors, entries, log, chance, in_logs)
         if status != _DONE:
             return status
         logs[case] = log + math.log(chance)
@@ -171,15 +179,14 @@ def _sweep(work: _Work, rows: _Rows, copies: Ints, uniforms: Floats, drawn: Ints
 @helper
 def _times(log: float, chance: float, factor: float) -> tuple[float, float]:
     """A running product, `exp(log) * chance`, that seldom takes a log."""
-    chance *= factor
-    if _SMALL < chance < 1 / _SMALL:
-        return log, chance
-    return (log + math.log(chance) if chance > 0 else -math.inf), 1.0
+    if _SMALL < chance * factor < 1 / _SMALL:
+        return log, chance * factor
+    return (log + math.log(chance) + math.log(factor) if factor > 0 else -math.inf), 1.0
 
 
 @helper
 def _inward(
-    work: _Work, cells: Ints32, factors: int, value_top: int, log: float, chance: float
+    work: _Work, cells: Ints32, factors: int, value_top: int, log: float, chance: float, in_logs: int
 ) -> tuple[int, float, float]:
     """Bucket elimination (Dechter, 1999), keeping each clique as a conditional distribution."""
     sizes, scopes, step, width = work.sizes, work.scopes, work.step, len(work.sizes)
@@ -205,29 +212,70 @@ def _inward(
         if clique_top + size * states > len(work.cliques) or value_top + size > len(work.values):
             return _NO_ROOM, log, chance
         work.scope_end[message], work.offset[message], work.clique_start[variable] = scope_top, value_top, clique_top
-        clique, item, total = part(work.cliques, clique_top, clique_top + size * states), work.bucket[variable], 1.0
-        for at in range(len(clique)):
-            clique[at] = 1.0
-        while item >= 0:
-            _list_entries(work, item, variable, message)
-            scale, total = 1 / total if total > 0 else 0.0, 0.0
-            for at in range(len(clique)):
-                clique[at] *= scale * work.values[work.entry[at]]
-                total += clique[at]
-            log, chance = _times(log, chance, total)
-            item = work.following[item]
-        for given in range(size):
-            line, mass = row(clique, given, states), 0.0
-            for state in range(states):
-                mass += line[state]
-            scale = 1 / mass if mass > 1e-300 else 0.0
-            for state in range(states):
-                line[state] *= scale
-            work.values[value_top + given], work.counts[value_top + given] = mass / total if scale else 0.0, 0.0
+        clique = part(work.cliques, clique_top, clique_top + size * states)
+        if in_logs:
+            _eliminate_in_logs(work, variable, message, clique)
+            log += work.values[value_top] if first == width else 0.0
+        else:
+            status, log, chance = _eliminate(work, variable, message, clique, log, chance)
+            if status != _DONE:
+                return status, log, chance
         if first < width:
             work.following[message], work.bucket[first] = work.bucket[first], message
         clique_top, value_top = clique_top + size * states, value_top + size
     return _DONE, log, chance
+
+
+@helper
+def _eliminate(
+    work: _Work, variable: int, message: int, clique: Floats, log: float, chance: float
+) -> tuple[int, float, float]:
+    """Fill in a clique and its message, which is scaled to a total of 1."""
+    item, states, start, total = work.bucket[variable], work.sizes[variable], work.offset[message], 1.0
+    for at in range(len(clique)):
+        clique[at] = 1.0
+    while item >= 0:
+        _list_entries(work, item, variable, message)
+        scale, total = 1 / total if total > 0 else 0.0, 0.0
+        for at in range(len(clique)):
+            before, value = clique[at], work.values[work.entry[at]]
+            clique[at] = product = before * scale * value
+            if product < _FAINT and min(before, value) > 0:
+                return _UNDERFLOW, log, chance
+            total += product
+        log, chance = _times(log, chance, total)
+        item = work.following[item]
+    for given in range(len(clique) // states):
+        mass = _normalise(row(clique, given, states))
+        work.values[start + given], work.counts[start + given] = mass / total if mass else 0.0, 0.0
+    return _DONE, log, chance
+
+
+@helper
+def _eliminate_in_logs(work: _Work, variable: int, message: int, clique: Floats) -> None:
+    """The same, where `values` holds logs. The message is not scaled."""
+    item, states, start = work.bucket[variable], work.sizes[variable], work.offset[message]
+    for at in range(len(clique)):
+        clique[at] = 0.0
+    while item >= 0:
+        for at in range(_list_entries(work, item, variable, message)):
+            clique[at] += work.values[work.entry[at]]
+        item = work.following[item]
+    for given in range(len(clique) // states):
+        top, _ = exponentiate(row(clique, given, states))
+        mass = _normalise(row(clique, given, states))
+        work.values[start + given], work.counts[start + given] = top + math.log(mass) if mass else -math.inf, 0.0
+
+
+@helper
+def _normalise(line: Floats) -> float:
+    mass = 0.0
+    for weight in line:
+        mass += weight
+    scale = 1 / mass if mass > 0 else 0.0
+    for state in range(len(line)):
+        line[state] *= scale
+    return mass
 
 
 @helper

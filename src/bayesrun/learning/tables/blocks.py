@@ -12,14 +12,12 @@ from bayesrun.learning.cases import Cases, Family
 from bayesrun.limits import Budget
 from bayesrun.native.kernels import Floats, Ints
 
-_LEAST_LOG_RATIO = -300.0  # so that a number far from the likeliest line is never impossible
-
 
 class Conditioned(NamedTuple):
     """Arrays have any combination of keys first. A sample is one use of the block in one case."""
 
-    likelihoods: Floats  # of each sample's observed numbers, over the greatest that its cells allow
-    log_peaks: Floats  # the logs of those
+    log_likelihoods: Floats  # of each sample's observed numbers, less the greatest that its cells allow
+    log_peaks: Floats  # those greatest
     means: Floats  # each sample, with its gaps at their expected values
     covariances: Floats  # of the gaps, for each pattern of them
 
@@ -72,7 +70,7 @@ class Block:
             logs -= 0.5 * np.linalg.slogdet(precisions)[1][:, self._pattern_of]
         logs = np.where(self._allowed, logs - 0.5 * ((means @ slopes - shifts) ** 2).sum(axis=-1), -np.inf)
         peaks = logs.max(axis=0)
-        return Conditioned(np.exp(np.maximum(logs - peaks, _LEAST_LOG_RATIO)), peaks, means, covariances)
+        return Conditioned(logs - peaks, peaks, means, covariances)
 
     def statistics(self, found: Conditioned, counts: Floats, tables: Sequence[Floats]) -> Iterator[tuple[int, Floats]]:
         """Each family's expected moments, given the expected `counts` of each combination and sample."""

@@ -17,6 +17,9 @@ from bayesrun.learning.tables.blocks import Block, Conditioned, blocks_of
 from bayesrun.learning.tables.estimates import Parts, statistics
 from bayesrun.native.kernels import Floats, Ints
 
+# Outside logs, a Gaussian likelihood is raised to this, so that a number far from the likeliest line stays possible.
+_LEAST_LOG, _UNFELT = -300.0, 1e-14
+
 
 class Expectation:
     """The discrete `families` come first. Serves one thread."""
@@ -45,16 +48,32 @@ class Expectation:
         except Declined:
             return self._gaps
 
-    def _packed(self, tables: Parts) -> tuple[Floats, list[Conditioned]]:
-        """All the factors end to end, and the blocks."""
-        found = [block.condition(tables.gaussian) for block in self._blocks]
-        parts = tables.discrete, *(table for _, table in self._declared), *(own.likelihoods.T for own in found)
-        return np.concatenate([part.ravel() for part in parts]), found
+    def _conditioned(self, tables: Parts) -> list[Conditioned]:
+        return [block.condition(tables.gaussian) for block in self._blocks]
+
+    def _packed(self, tables: Parts, found: Sequence[Conditioned], in_logs: bool) -> Floats:
+        """All the factors end to end."""
+        chances = [tables.discrete, *(table for _, table in self._declared)]
+        logs = [own.log_likelihoods.T for own in found]
+        with np.errstate(divide="ignore"):
+            if in_logs:
+                parts = [*map(np.log, chances), *logs]
+            else:
+                parts = [*chances, *(np.exp(np.maximum(own, _LEAST_LOG)) for own in logs)]
+        return np.concatenate([part.ravel() for part in parts])
+
+    def _counts(self, tables: Parts, found: Sequence[Conditioned]) -> tuple[Floats, Floats]:
+        """Raising a likelihood did no harm if it is given no weight even so."""
+        logs, counts = self._counter.counts(self._packed(tables, found, in_logs=False))
+        for own, shares in zip(found, self._of_blocks(counts), strict=True):
+            if shares.max(where=own.log_likelihoods < _LEAST_LOG, initial=0) > _UNFELT * self.cases.weights.min():
+                return self._gaps.counts(self._packed(tables, found, in_logs=True), in_logs=True)
+        return logs, counts
 
     def statistics(self, tables: Parts) -> tuple[float, Parts]:
         """The log likelihood, and the expected statistics."""
-        packed, found = self._packed(tables)
-        (logs, counts), moments = self._counter.counts(packed), dict[int, Floats]()
+        found = self._conditioned(tables)
+        (logs, counts), moments = self._counts(tables, found), dict[int, Floats]()
         for block, own, shares in zip(self._blocks, found, self._of_blocks(counts), strict=True):
             moments.update(block.statistics(own, shares, tables.gaussian))
             logs = logs + own.log_peaks.reshape(len(logs), -1).sum(axis=1)
@@ -63,7 +82,7 @@ class Expectation:
 
     def measured(self, tables: Parts) -> list[Floats]:
         """As `Block.measured`, for each Gaussian family."""
-        shares = self._of_blocks(self._counter.counts(self._packed(tables)[0])[1]) if self._blocks else []
+        shares = self._of_blocks(self._counts(tables, self._conditioned(tables))[1]) if self._blocks else []
         return [own for _, own in sorted(chain(*map(Block.measured, self._blocks, shares)))]
 
     def _of_blocks(self, counts: Floats) -> list[Floats]:
@@ -74,9 +93,9 @@ class Expectation:
         """Copies of each case, which share its weight, with the gaps drawn, and their statistics."""
         cases = self.cases
         self.budget.require(2.0 * copies.sum() * cases.nodes, "the cases with their gaps filled in")
-        packed, found = self._packed(tables)
-        origins = np.repeat(np.arange(len(copies)), copies)
-        states, counts = self._gaps.draw(packed, copies, rng)
+        found, origins = self._conditioned(tables), np.repeat(np.arange(len(copies)), copies)
+        in_logs = any(np.any((own.log_likelihoods < _LEAST_LOG) & np.isfinite(own.log_likelihoods)) for own in found)
+        states, counts = self._gaps.draw(self._packed(tables, found, in_logs), copies, rng, in_logs)
         completed = Cases(cases.sizes, states, cases.numbers[:, origins], (cases.weights / copies)[origins])
         for block, conditioned in zip(self._blocks, found, strict=True):
             block.fill(conditioned, completed, origins, rng)
