@@ -6,6 +6,8 @@ Variables go in the reverse of the order in which they become known: chance is a
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +50,7 @@ class Solution(NamedTuple):
 
 
 class _Chance(NamedTuple):
-    """The logs of a distribution of `heads` given the rest of its scope. Once they are all summed out, it is 1."""
+    """A distribution of `heads` given the rest of its scope, or its logs. Once they are all summed out, it is 1."""
 
     table: Table
     heads: frozenset[int]
@@ -67,24 +69,53 @@ def solve(
     factors = [factor for factor in factors if not (factor.conditional and factor.scope[-1] in decisions)]
     ancestry, told = Ancestry(sizes, factors, evidence), [variable for stage in stages for variable in stage.known]
     wanted = [*ancestry.core, *ancestry.further([*(variable for scope, _ in utilities for variable in scope), *told])]
-    chances = [
-        _Chance(sliced(*logs_of(own), evidence), frozenset(own.scope[-1:] if own.conditional else [_UNNORMALISED]))
-        for own in [*ancestry.potentials, *ancestry.factors(wanted)]
-    ]
-    state, options = _Elimination(sizes, chances, [sliced(*utility, evidence) for utility in utilities], budget), {}
-    for variable in state.order(stages, wanted[::-1], evidence):
-        if variable not in decisions:
-            state.average(variable)
-        else:
-            options[variable] = state.maximise(variable)
-    return Solution(float(sum(table.values for table in state.utilities)), options)
+    factors = [*ancestry.potentials, *ancestry.factors(wanted)]
+
+    def solved(in_logs: bool) -> Solution:
+        chances = [_chance(own, evidence, in_logs) for own in factors]
+        state = _Elimination(sizes, chances, [sliced(*utility, evidence) for utility in utilities], budget, in_logs)
+        options = {}
+        for variable in state.order(stages, wanted[::-1], evidence):
+            if variable not in decisions:
+                state.average(variable)
+            else:
+                options[variable] = state.maximise(variable)
+        return Solution(float(sum(table.values for table in state.utilities)), options)
+
+    if not any(own.logarithmic for own in factors):
+        # Logs are slower, and are needed only once a product leaves the range of floats.
+        with suppress(FloatingPointError), np.errstate(under="raise", over="raise"):
+            return solved(in_logs=False)
+    return solved(in_logs=True)
+
+
+def _chance(factor: Factor, evidence: Evidence, in_logs: bool) -> _Chance:
+    table = logs_of(factor) if in_logs else Table(factor.scope, factor.table)
+    return _Chance(sliced(*table, evidence), frozenset(factor.scope[-1:] if factor.conditional else [_UNNORMALISED]))
+
+
+def _highest(table: Table, variable: int) -> Table:
+    """Slice against slice, since NumPy is slow to reduce along a short axis."""
+    rest = tuple([other for other in table.scope if other != variable])
+    return Table(rest, reduce(np.maximum, table.over((variable, *rest))))
+
+
+def _divided_out(tables: Sequence[Table], variable: int) -> tuple[Table, Table]:
+    """As `summed_out`, for tables that are not logs."""
+    scope = (variable, *[other for other in union(tables) if other != variable])
+    joint = reduce(np.multiply, [table.over(scope) for table in tables])
+    totals = reduce(np.add, joint)
+    return Table(scope, joint / (totals + (totals == 0))), Table(scope[1:], totals)
 
 
 class _Elimination:
     """The product of the `chances` weighs the sum of the `utilities`."""
 
-    def __init__(self, sizes: Sequence[int], chances: list[_Chance], utilities: list[Table], budget: Budget) -> None:
+    def __init__(
+        self, sizes: Sequence[int], chances: list[_Chance], utilities: list[Table], budget: Budget, in_logs: bool
+    ) -> None:
         self.sizes, self.chances, self.utilities, self.budget = sizes, chances, utilities, budget
+        self._in_logs, self._times = in_logs, np.add if in_logs else np.multiply
 
     def order(self, stages: Sequence[Stage], variables: Sequence[int], evidence: Evidence) -> list[int]:
         """First what is never known, then the last decision, then what became known just before it, and so on."""
@@ -113,7 +144,7 @@ class _Elimination:
         return chances, utilities
 
     def _keep(self, message: Table, heads: frozenset[int]) -> None:
-        if message.values.max() == -np.inf:
+        if message.values.max() == (-np.inf if self._in_logs else 0):
             raise Impossible([])
         self.chances.append(_Chance(message, heads))
 
@@ -122,13 +153,13 @@ class _Elimination:
         heads = frozenset[int]().union(*(chance.heads for chance in chances)) - {variable}
         if not (heads or utilities):
             return
-        logs = [chance.table for chance in chances]
+        weights = [chance.table for chance in chances]
         if heads:
-            given, message = summed_out(logs, variable)
+            given, message = (summed_out if self._in_logs else _divided_out)(weights, variable)
             self._keep(message, heads)
         else:
-            scope, values = combined(np.add, logs)
-            given = Table(scope, np.exp(values))
+            scope, values = combined(self._times, weights)
+            given = Table(scope, np.exp(values) if self._in_logs else values)
         alike: dict[frozenset[int], list[Table]] = {}
         for table in utilities:
             alike.setdefault(frozenset((*table.scope, *given.scope)), []).append(table)
@@ -138,12 +169,11 @@ class _Elimination:
     def maximise(self, decision: int) -> Table:
         chances, utilities = self._take(decision)
         if chances:  # What was known before a decision cannot depend on it, so any of its states will do.
-            scope, values = combined(np.add, [chance.table for chance in chances])
-            rest = Table(tuple(other for other in scope if other != decision), values.max(scope.index(decision)))
+            rest = _highest(combined(self._times, [chance.table for chance in chances]), decision)
             self._keep(rest, frozenset[int]().union(*(chance.heads for chance in chances)))
         options = combined(np.add, utilities or [Table((decision,), np.zeros(self.sizes[decision]))])
-        rest_scope = tuple(other for other in options.scope if other != decision)
-        settled = [table for table in self.utilities if set(table.scope).issubset(rest_scope)]
-        self.utilities.append(Table(rest_scope, options.values.max(options.scope.index(decision))))
+        best = _highest(options, decision)
+        settled = [table for table in self.utilities if set(table.scope).issubset(best.scope)]
+        self.utilities.append(best)
         whole = union([options])
         return Table(whole, combined(np.add, [options, *settled]).over(whole))
