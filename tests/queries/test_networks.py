@@ -134,3 +134,17 @@ def test_a_saved_model_gives_the_same_answers(ending, tmp_path):
     )
     assert after.keys() == before.keys()
     assert numbers(after) == pytest.approx(numbers(before), rel=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("text", "x"),
+    [
+        ("node A ~ Bernoulli(1e-12)", "1e9 + A"),
+        ("node A[1] ~ Bernoulli(1e-12); node A[t in 2..300] ~ Bernoulli(0.2 + 0.5 * A[t - 1])", "1e9 + A[1]"),
+        ("node A ~ Bernoulli(1e-12); node X ~ Normal(1e9 + A, sd = 1e-12)", "X"),
+    ],
+)
+def test_a_spread_as_small_as_the_rounding_of_the_mean_keeps_its_digits(text, x):
+    model = bayesrun.loads(text)
+    assert model.query(f"Var({x})").value == pytest.approx(1e-12, rel=1e-6, abs=0)
+    assert model.query(f"Cov({x}, 2 * ({x}))").value == pytest.approx(2e-12, rel=1e-6, abs=0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -76,6 +76,22 @@ def combine(parts: Sequence[Estimate], shape: tuple[int, ...] | None = None) -> 
         errors,
         tuple(dict.fromkeys(note for part in parts for note in part.notes)),
     )
+
+
+def centred(values: Any, weights: Any, axis: int = 0) -> Any:
+    """Less their weighted mean. The second pass takes out the first mean's rounding, which may exceed their spread."""
+    for _ in range(2):
+        values = values - (values * weights).sum(axis, keepdims=True)
+    return values
+
+
+def covariance_from(mean: Callable[[Expr], Estimate], x: Expr, y: Expr) -> Estimate:
+    """As the mean of a product of deviations."""
+    m, n = float(mean(x).value), float(mean(y).value)
+    found = mean((x - m) * (y - n))
+    if found.mcse is None and abs(found.value) < 1e-16 * abs(m * n):  # so small that the means' rounding shows
+        return found._replace(value=found.value - mean(x - m).value * mean(y - n).value)
+    return found
 
 
 class Form(NamedTuple):

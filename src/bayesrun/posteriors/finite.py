@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesrun.algebra.operations import Floats
 from bayesrun.distributions.base import ROUNDING
-from bayesrun.posteriors.base import Estimate
+from bayesrun.posteriors.base import Estimate, centred
 from bayesrun.posteriors.exact import Exact
 from bayesrun.posteriors.marginals import Marginals
 
@@ -78,7 +78,7 @@ class Finite(Exact):
 
     @np.errstate(invalid="ignore")
     def _central(self, power: int) -> float:
-        return float(self.probabilities @ (self.values - self._mean) ** power)
+        return float(self.probabilities @ centred(self.values, self.probabilities) ** power)
 
     def _farthest_unseen(self) -> float:
         return float(np.abs(self._unseen - self._mean).max(initial=0))
@@ -128,6 +128,6 @@ class Finites(Marginals):
         order = np.argsort(self._values, axis=1, kind="stable")
         values, masses = (np.take_along_axis(own, order, 1).T.copy() for own in (self._values, self._probabilities))
         mean, below = (values * masses).sum(axis=0), np.cumsum(masses, axis=0)
-        sd = np.sqrt(((values - mean) ** 2 * masses).sum(axis=0))
+        sd = np.sqrt((centred(values, masses) ** 2 * masses).sum(axis=0))
         places = [(below < chance * (1 - ROUNDING)).sum(axis=0) for chance in chances]
         return np.column_stack([mean, sd, *np.take_along_axis(values, np.array(places), 0)])

@@ -21,7 +21,7 @@ from bayesrun.errors import Declined
 from bayesrun.model.laws import Law, Problem
 from bayesrun.model.variables import Chained, Element, RandomVariable, Run, runs_of
 from bayesrun.native.kernels import Ints32
-from bayesrun.posteriors.base import Estimate, Marginal, Settings
+from bayesrun.posteriors.base import Estimate, Marginal, Settings, centred, covariance_from
 from bayesrun.posteriors.rebindable import Rebindable
 
 if TYPE_CHECKING:
@@ -151,12 +151,10 @@ class ChainPosterior(Rebindable):
 
     def variance(self, x: Array) -> Estimate:
         values, chances = self._outcomes(x)
-        centred = values - (values * chances).sum(axis=1, keepdims=True)
-        return Estimate((centred**2 * chances).sum(axis=1).reshape(x.shape), self._method)
+        return Estimate((centred(values, chances, axis=1) ** 2 * chances).sum(axis=1).reshape(x.shape), self._method)
 
     def covariance(self, x: Expr, y: Expr) -> Estimate:
-        first, second = (part - float(self.expectation(Array(part)).value) for part in (x, y))
-        return self.expectation(Array(first * second))
+        return covariance_from(lambda part: self.expectation(Array(part)), x, y)
 
     def chances(self, events: Array) -> Estimate:
         return self.expectation(events)

@@ -20,7 +20,7 @@ from bayesrun.errors import Declined, Impossible, InferenceError
 from bayesrun.limits import current_budget
 from bayesrun.model.conditions import Conditions, finding_text, plain_element
 from bayesrun.model.variables import Element
-from bayesrun.posteriors.base import Estimate, Marginal, Posterior, Settings
+from bayesrun.posteriors.base import Estimate, Marginal, Posterior, Settings, covariance_from
 
 if TYPE_CHECKING:
     from bayesrun.algebra.evaluate import Values
@@ -220,8 +220,7 @@ class NetworkPosterior(Posterior):
         return Finite(distinct[possible], table.value[possible], table.method, errors, table.notes)
 
     def covariance(self, x: Expr, y: Expr) -> Estimate:
-        means = [self.marginal(part).mean() for part in (x, y)]
-        return self.marginal((x - float(means[0].value)) * (y - float(means[1].value))).mean()
+        return covariance_from(lambda part: self.marginal(part).mean(), x, y)
 
     def log_evidence(self) -> Estimate:
         def exactly() -> Estimate:

@@ -13,7 +13,7 @@ from bayesrun.algebra.graph import Apply, Array
 from bayesrun.algebra.operations import REDUCTIONS, SCALAR, Floats
 from bayesrun.distributions.continuous import Normal
 from bayesrun.distributions.roots import first_crossing
-from bayesrun.posteriors.base import Estimate, Form, Marginal
+from bayesrun.posteriors.base import Estimate, Form, Marginal, centred
 from bayesrun.posteriors.closed import marginal_of
 from bayesrun.posteriors.exact import Exact
 from bayesrun.posteriors.marginals import Marginals
@@ -28,12 +28,13 @@ def mixed(weights: Floats, means: Floats, variances: Floats) -> tuple[Floats, Fl
     if len(weights) == 1:
         return means[0], variances[0]
     mean = weights @ means
-    return mean, weights @ (variances + (means - mean) ** 2)
+    gaps = means - mean
+    return mean, weights @ (variances + (gaps - weights @ gaps) ** 2)
 
 
 def covariance_of(weights: Floats, means: Floats, covariances: Floats) -> float:
     """Of a pair."""
-    gaps = means - weights @ means
+    gaps = centred(means, weights[:, None])
     return float(weights @ (covariances[:, 0, 1] + gaps[:, 0] * gaps[:, 1]))
 
 
@@ -47,7 +48,7 @@ def sides_of(events: Array, weights: Floats, means: Floats, variances: Floats) -
 def summaries_of(weights: Floats, means: Floats, variances: Floats, chances: Floats) -> Floats:
     """As `Marginals.summaries`. The cases run along the first axis of all three, and no variance is zero."""
     mean, sds, scores = (weights * means).sum(axis=0), np.sqrt(variances), _scores(tuple(chances.tolist()))[:, None]
-    sd = np.sqrt((weights * (variances + (means - mean) ** 2)).sum(axis=0))
+    sd = np.sqrt((weights * (variances + centred(means, weights) ** 2)).sum(axis=0))
 
     def excess(x: Floats) -> Floats:
         """In Normal scores, which are nearly linear in x."""
