@@ -156,3 +156,16 @@ def test_a_comparison_of_unlike_things_says_so(other, words, tmp_path, capsys):
         (tmp_path / f"{name}.bayes").write_text(f"data y = [1, 2]; prior m ~ Normal(0, sd = 1); {likelihood}")
     main([str(tmp_path / "a.bayes"), str(tmp_path / "b.bayes"), "--compare", "--json"])
     assert words in capsys.readouterr().out
+
+
+def test_a_posterior_that_is_improper_only_without_a_value_says_so():
+    model = bayesrun.loads("data y = [1]; prior a ~ Flat(); likelihood y ~ Normal(a, sd = 1)")
+    with pytest.raises(bayesrun.InferenceError, match="when `loo` leaves out one value of `y`"):
+        model.query("loo()")
+
+
+def test_evidence_says_that_it_includes_a_potential():
+    model = bayesrun.loads(
+        "data y = [1]; prior m ~ Normal(0, sd = 1); potential -m^2; likelihood y ~ Normal(m, sd = 1)"
+    )
+    assert "includes a `potential`" in model.query("log_evidence()").notes[0]

@@ -128,6 +128,11 @@ class Distribution(ABC):
         return ZERO
 
     @property
+    def arbitrary_scale(self) -> bool:
+        """Whether it is a density only up to a factor, as `Flat` is even between bounds."""
+        return any(part.arbitrary_scale for part in self.parts())
+
+    @property
     def weighs_arguments(self) -> bool:
         """Whether its total depends on unknowns, so that it is evidence about them."""
         return (log_total := self.log_total()) is None or bool(log_total.sources)

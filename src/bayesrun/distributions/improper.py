@@ -23,6 +23,10 @@ def _finite(expr: Expr) -> bool:
 
 
 class Unnormalised(Between):
+    @property
+    def arbitrary_scale(self) -> bool:
+        return True
+
     def derive(self, name: str) -> Expr:
         return {"lower": NEVER, "upper": INFINITY}[name]
 

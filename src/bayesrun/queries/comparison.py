@@ -16,6 +16,7 @@ from bayesrun.model.conditions import finding_text
 from bayesrun.model.model import Model
 from bayesrun.planner.planner import Planner
 from bayesrun.posteriors.base import Estimate, Settings
+from bayesrun.queries.functions.summaries import marginal_likelihood
 from bayesrun.queries.functions.validation import pointwise, standard_error
 from bayesrun.queries.quantities import observed_values
 from bayesrun.queries.question import Context, Result, least_exact, plain
@@ -43,7 +44,7 @@ def compare(planners: Mapping[str, Planner], settings: Settings) -> Reply:
                 notes.append(f"{name} has no {what}: {error.message}")
         return found
 
-    evidence = measured("evidence", lambda own: own.planner.log_evidence(own.whole(), settings, None))
+    evidence = measured("evidence", marginal_likelihood)
     scores = measured("LOO score", pointwise)
     if len(faults) == 2 * len(planners):
         raise next((fault for fault in faults if not isinstance(fault, WithheldError)), faults[0])
@@ -88,11 +89,7 @@ def _require_same_data(planners: Mapping[str, Planner], data: Mapping[str, tuple
         notes += ["some models give probabilities and others densities, which compare only for data in steps of 1"]
     if len({sum(law.plate.size for law in own.model.laws if law.observed) for own in planners.values()}) > 1:
         notes += ["the models leave the data out in rows of different sizes, so their LOO scores do not compare"]
-    return notes + [
-        f"{name}: its evidence includes a `potential`, which is not rescaled to total 1"
-        for name, own in planners.items()
-        if own.model.potentials
-    ]
+    return notes
 
 
 def _ranking(scores: Mapping[str, float]) -> list[str]:

@@ -207,5 +207,6 @@ def test_bounds_do_not_normalise_a_flat_prior():
     b = midpoints(0, 5, 20_000)
     heights = (5 - b) * np.exp(log_likelihood(stats.norm, [1, 2], b))
     assert model.query("E(b)").value == pytest.approx(heights @ b / heights.sum(), rel=1e-6)
-    assert model.query("log_evidence()").value == pytest.approx(np.log(5 * heights.mean()), rel=1e-6)
+    with pytest.raises(bayesrun.InferenceError, match="the prior of `a` is improper"):
+        model.query("log_evidence()")
     assert model.query("prior(E(a))").value == pytest.approx(10 / 3)

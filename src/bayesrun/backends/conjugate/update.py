@@ -62,7 +62,8 @@ class Update:
         """The log of the constant taken out. Adding the log of what `problem` integrates to gives the whole."""
         for factor in (*self._removed, *map(Factor, self.problem.laws)):
             if not factor.proper:
-                message = f"there is no marginal likelihood, because the prior of {names(factor.defines)} is improper"
+                whose = names(factor.defines) if factor.defines or not factor.law else f"`{factor.law.name}`"
+                message = f"there is no marginal likelihood, because the prior of {whose} is improper"
                 raise InferenceError(message, factor.span, "give it a proper prior")
             if factor.law and factor.law.distribution.log_total() is None:
                 message = f"there is no marginal likelihood, because {factor.title} is not normalised"

@@ -16,7 +16,7 @@ from bayesrun.algebra.evaluate import Values, evaluate
 from bayesrun.algebra.graph import Array, Axis, Constant, Positions
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
-from bayesrun.errors import LimitError, WithheldError
+from bayesrun.errors import InferenceError, LimitError, WithheldError
 from bayesrun.model.laws import Law
 from bayesrun.model.repeats import distinct_rows
 from bayesrun.planner.planner import planner_for
@@ -126,7 +126,11 @@ def by_reweighting(context: Context, groups: Sequence[Rows]) -> Estimate:
         rows, row, count = points[at]
         expr, (plate,) = rows.log_density()
         single = Array(substitute(expr, {plate: Constant(row)}), (Axis(1),))
-        refitted = rows.without(row, context).ask([single], partial(_Sample.of, context))
+        try:
+            refitted = rows.without(row, context).ask([single], partial(_Sample.of, context))
+        except InferenceError as fault:  # The whole posterior was found, so it is this one that is at fault.
+            message = f"when `loo` leaves out one value of `{rows.law.name}`, {fault.message}"
+            raise InferenceError(message, fault.span, fault.hint) from None
         (logs,) = refitted.rows()
         values[at], own = _average(logs, np.full(len(logs), 1 / len(logs)))
         error = refitted.error(own)

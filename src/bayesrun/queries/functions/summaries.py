@@ -212,11 +212,24 @@ def _optimum(scope: QueryScope, node: ast.Call) -> Question:
     return scope.finish(Question(run), (), node.given)
 
 
+def marginal_likelihood(context: Context) -> Estimate:
+    """Its log, for the user. The planner's is of the density as written, which is all that a ratio of two needs."""
+    model, situation = context.planner.model, context.whole()
+    for law in model.laws:
+        bounded = law.variables if law.distribution.arbitrary_scale and law.distribution.proper else ()
+        if any((own, at) not in situation.conditions.interventions for own in bounded for at in range(own.size)):
+            message = f"there is no marginal likelihood, because the prior of `{law.name}` is improper"
+            raise InferenceError(message, law.span, "bounds do not rescale it to total 1; use `Uniform`, say")
+    found = context.planner.log_evidence(situation, context.settings, context.trace)
+    note = "the evidence includes a `potential` or `factor` as written, not rescaled to total 1"
+    return found._replace(notes=(*found.notes, note)) if model.potentials else found
+
+
 def _log_evidence(scope: QueryScope, node: ast.Call) -> Question:
     arguments(node, (), 0, conditions=True)
 
     def run(context: Context) -> Result:
-        found = from_estimate(context.planner.log_evidence(context.whole(), context.settings, context.trace))
+        found = from_estimate(marginal_likelihood(context))
         if scope.model.learned and not found.value:
             note = "the cases learned from are not evidence; add `given each` and their table to score them"
             return found._replace(notes=(*found.notes, note))
