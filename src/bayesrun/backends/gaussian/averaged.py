@@ -44,7 +44,8 @@ class Averaged(Integration):
         rule, argument = self.lattices.rule(level), self._likelihood.argument
         if not argument.expr.sources <= rule.values.keys():
             raise Declined("quadrature gives no points for some parameters")
-        return rule, evaluate(argument, rule.values)
+        weights, rougher = (own / own.sum() for own in (rule.weights, rule.rougher))
+        return Rule(rule.values, weights, rougher), evaluate(argument, rule.values)
 
     def _solved_at(self, level: int) -> Cases | None:
         """None if the rule misses the moments of the free numbers, which takes no pass of the filter to see."""
