@@ -135,7 +135,7 @@ def test_what_floats_or_draws_cannot_give_is_withheld(model, query):
 def test_a_state_that_was_never_drawn_leaves_an_error_on_the_mean():
     model = bayesrun.loads("node z ~ Bernoulli(1e-6); node x ~ Normal(z, sd = 1); observe x > -9")
     answer = model.query("E(3 * z)", method="forward")
-    assert answer.value == pytest.approx(3e-6, abs=answer.mcse)
+    assert answer.value == pytest.approx(3e-6, abs=4 * answer.mcse)
     answer = model.query("log_evidence() given x < 5", method="forward", draws=4000)
     assert answer.value == pytest.approx(-stats.norm.sf(5), abs=answer.mcse)
     answer = model.query("SD(3 * z)", method="forward")

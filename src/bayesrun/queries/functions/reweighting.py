@@ -26,7 +26,7 @@ from bayesrun.posteriors.sampled.draws import Draws
 from bayesrun.posteriors.sampled.pareto import smoothed
 from bayesrun.queries.question import Context
 
-_DRAWS, _ROWS_AT_ONCE = 8000, 30
+_DRAWS, _ROWS_AT_ONCE = 8000, 120
 # A Pareto shape is too uncertain to clear a point near the limit, so those are fitted again too if they are few.
 _RELIABLE, _SURELY_RELIABLE, _MOST_REFITS = 0.7, 0.4, 100
 
