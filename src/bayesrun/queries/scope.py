@@ -111,6 +111,8 @@ class QueryScope(Scope):
         return Value(elements(Answered(node.span.text, question), dims), dims, labels)
 
     def lower(self, node: ast.Expression, states: Sequence[str] = ()) -> Thing:
+        if self.model.names.filled and node in self.model.names.filled:
+            return self.model.names.filled[node]
         if isinstance(node, ast.Call) and self.axes and handler(node.function):
             return self._for_each_place(node)
         if isinstance(node, ast.Name) and node.name not in states and not self.declares(node.name):

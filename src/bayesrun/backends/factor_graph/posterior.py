@@ -341,7 +341,7 @@ class Scorer(NamedTuple):
 
 def _undefined() -> Exception:
     return InferenceError(
-        "this is undefined for some states that are possible", hint="look for 0 / 0, or an index out of range"
+        "this is undefined for some states that are possible", hint="look for NA, 0 / 0, or an index out of range"
     )
 
 

@@ -81,7 +81,8 @@ def lower_likelihood(names: Namespace, statement: ast.Likelihood) -> Observation
         if any(not isinstance(source, RandomVariable) or source.role != "missing" for source in data.expr.sources):
             hint = "a likelihood is for data; to say what a node was seen to be, use `observe`"
             raise ModelError(f"`{target.span.text}` is random", hint=hint)
-        data = with_unknown_gaps(name, data, statement.span)
+        if (filled := with_unknown_gaps(name, data, statement.span)) is not data:
+            data = names.filled.setdefault(base_of(target), filled)
         labelled = RandomVariable(name, data.labels, role="missing", span=statement.span)
         place = None
         if isinstance(indexed := unbound(target), ast.Index):

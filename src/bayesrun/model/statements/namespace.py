@@ -45,6 +45,7 @@ class Namespace:
         }
         self.unknowns: dict[str, Unknown] = {}
         self.columns: dict[str, tuple[Value, DataTable | None]] = {}
+        self.filled: dict[ast.Expression, Value] = {}  # a likelihood's left side, with unknowns for its gaps
         self.notes: list[str] = []
         self._resolved: dict[str, Thing | BayesError] = {}
         # The names being resolved, outermost first: an array with its pieces so far, or None for a random variable.
