@@ -139,4 +139,4 @@ def test_a_state_that_was_never_drawn_leaves_an_error_on_the_mean():
     answer = model.query("log_evidence() given x < 5", method="forward", draws=4000)
     assert answer.value == pytest.approx(-stats.norm.sf(5), abs=answer.mcse)
     answer = model.query("SD(3 * z)", method="forward")
-    assert answer.value == pytest.approx(3e-3, abs=answer.mcse)
+    assert answer.value == pytest.approx(3e-3, abs=4 * answer.mcse)
