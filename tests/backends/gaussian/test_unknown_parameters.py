@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from dense_gaussians import conditioned, state_space
 from scipy.optimize import minimize
+from scipy.signal import lfilter
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal, norm
 
@@ -126,6 +127,23 @@ def test_a_variance_that_does_not_exist_is_not_averaged():
     model = bayesrun.loads(text, {"y": [1, 2] + 38 * [None]})
     with pytest.raises(bayesrun.BayesError, match="cannot average"):
         model.query("Var(x[40])", method="quadrature")
+
+
+def test_a_forecast_that_improbable_slopes_would_blow_up_is_not_averaged():
+    rng = np.random.default_rng(0)
+    y = lfilter([1], [1, -0.9], rng.normal(size=1000)) + 0.5 * rng.normal(size=1000)
+    text = """
+    data y
+    prior a ~ Normal(0, sd = 0.5)
+    node x[1] ~ Normal(0, sd = 2)
+    node x[t in 2..1700] ~ Normal(a * x[t - 1], sd = 1)
+    likelihood y[t in 1..1000] ~ Normal(x[t], sd = 0.5)
+    """
+    model = bayesrun.loads(text, {"y": y})
+    assert model.query("SD(x[1020])", method="quadrature").value == pytest.approx(0.19**-0.5, rel=0.15)
+    for query in "SD(x[1700])", "E(x[5] / a)":
+        with pytest.raises(bayesrun.BayesError, match="cannot average"):
+            model.query(query, method="quadrature")
 
 
 def test_probabilistic_pca_finds_the_discarded_eigenvalues():

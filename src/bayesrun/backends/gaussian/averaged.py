@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesrun.algebra.arrays import stack
 from bayesrun.algebra.evaluate import evaluate
-from bayesrun.algebra.graph import Array, Expr
+from bayesrun.algebra.graph import Apply, Array, Expr, walk
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.conjugate.update import Update
 from bayesrun.backends.gaussian.cases import Cases
@@ -26,6 +26,8 @@ Moments = tuple[Floats, Floats, Floats]  # the weight of each point, and the mea
 _LEVELS, _MOST_NUMBERS = 3, 2e8
 # How nearly a rule must match a finer one on the parameters, and a far rougher one on the states.
 _ACCURACY, _AGREEMENT = 5e-7, 3e-4
+_POLYNOMIAL = {"add", "sub", "neg", "mul"}  # anything else could have a pole that the rule never meets
+_STRETCHES, _NEGLIGIBLE = np.array([0, 1, 1.25, 1.5, 2, 3, 4, 6, 10]), -20.0
 _LEAST_CHANCE = 1e-6  # a smaller one could come from beyond the rule's last points
 
 
@@ -60,10 +62,12 @@ class Averaged(Integration):
 
     def _settled(self, x: Array, chances: Callable[..., Floats] | None = None) -> tuple[Cases, Moments]:
         """By the first rule that agrees with its rougher one on the moments, and on any `chances` that they give."""
+        parameters = x.expr.sources - self._linear.normals
+        steps = {node.operation for node in walk(x.expr) if isinstance(node, Apply) and node.sources & parameters}
         for level in range(_LEVELS):
             if (cases := self._solved(level)) is None:
                 continue
-            if not x.expr.sources - self._linear.normals <= cases.values.keys():
+            if not (parameters <= cases.values.keys() and steps <= _POLYNOMIAL):
                 break
             if (variances := self._linear.variances(x, cases)) is None:
                 break
@@ -73,8 +77,30 @@ class Averaged(Integration):
             if found.min() < _LEAST_CHANCE:
                 break
             if _agree(mixed(*fine), mixed(*rough), _AGREEMENT) and np.allclose(found, other, _AGREEMENT, 0):
+                if self._explodes(x, level, *mixed(*fine)):
+                    break
                 return cases, fine
         raise Declined("quadrature cannot average the hidden states accurately")
+
+    @np.errstate(all="ignore")
+    def _explodes(self, x: Array, level: int, mean: Floats, variance: Floats) -> bool:
+        """Whether unknown slopes beyond the rule's reach bear on a moment, as they do on a long forecast."""
+        (rule, numbers), likelihood, tables = self._rule(level), self._likelihood, self._likelihood.system.tables
+        slopes = [at for own in tables.slopes() if own.flat[0] < tables.free for at in own.ravel().tolist()]
+        centre = numbers[rule.weights.argmax()]
+        for edge in {*numbers[:, slopes].argmin(axis=0).tolist(), *numbers[:, slopes].argmax(axis=0).tolist()}:
+            far = np.tile(centre, (len(_STRETCHES), 1))
+            far[:, slopes] += _STRETCHES[:, None] * (numbers[edge] - centre)[slopes]
+            solutions = [likelihood.solution(own[None]) for own in far]
+            logs = np.array([own.log_evidences.sum() for own in solutions])
+            values = {variable: rows[[edge] * len(far)] for variable, rows in rule.values.items()}
+            cases = Cases(np.ones(len(far)), solutions, values)
+            variances = self._linear.variances(x, cases)
+            assert variances is not None
+            sizes = ((self._linear.means(x, cases) - mean) ** 2 + variances) / variance
+            if ((sizes > 1e6) & (np.log(sizes) + (logs - logs[0])[:, None] > _NEGLIGIBLE)).any():
+                return True
+        return False
 
     def marginal(self, x: Expr) -> Marginal:
         return self.marginals(Array(x))[0] if self._linear.is_normal(x) else super().marginal(x)
@@ -107,6 +133,9 @@ class Averaged(Integration):
     def chances(self, events: Array) -> Estimate:
         gap = self._linear.gap(events)
         return super().chances(events) if gap is None else Estimate(self._sides(events, gap)[1], "quadrature")
+
+    def event_table(self, event: Expr) -> Estimate:
+        return super().event_table(event) if self._linear.gap(Array(event)) is None else self.table([event], [2])
 
     def table(self, indices: Sequence[Expr], sizes: Sequence[int]) -> Estimate:
         gap = self._linear.gap(Array(indices[0])) if list(sizes) == [2] else None

@@ -44,8 +44,10 @@ class Solution:
         if not (flats := self._system.flats):
             return
         state = state_of(plan_of(self._system.plan), self._state)
+        largest = (np.abs(state.numbers[places]).max(axis=(0, 2)) for places in self._system.tables.slopes())
+        sizes = np.concatenate([np.ones(1), *largest])
         left_open = state.totals[self._system.parts + 1]
-        if np.isnan(left_open) or not self._system.tables.slopes_are_within(_MOST_RATIO, state.numbers):
+        if np.isnan(left_open) or sizes.max() > _MOST_RATIO * sizes[sizes > 0].min():
             message = "its first observations tell its `Flat()` values apart too faintly for the Kalman filter"
             raise Declined(message, flats[0].span, "use a wide Normal in place of `Flat()`")
         if left_open:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from bayesrun.algebra.evaluate import Evaluator, Values
-from bayesrun.algebra.graph import Array
+from bayesrun.algebra.graph import Array, Positions
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.gaussian.equations import Equation, lower_root
 from bayesrun.backends.gaussian.repeats import Classes
@@ -64,15 +64,11 @@ class Tables:
         self._fill(numbers[None], {})
         return numbers
 
-    def slopes_are_within(self, ratio: float, numbers: Floats) -> bool:
-        """Whether the largest slopes on each parent, and 1, are all within some ratio of each other."""
-        largest = [np.ones(1)]
+    def slopes(self) -> Iterator[Positions]:
+        """Where each array of slopes lies, with dims for its rows, its parents and its values."""
         for equation, array, start in self.arrays():
             if array is not equation.offset and array is not equation.spread:
-                own = numbers[start : start + math.prod(array.shape)].reshape(array.shape[0], -1, equation.size)
-                largest.append(np.abs(own).max(axis=(0, 2)))
-        sizes = np.concatenate(largest)
-        return bool(sizes.max() <= ratio * sizes[sizes > 0].min())
+                yield start + np.arange(math.prod(array.shape)).reshape(array.shape[0], -1, equation.size)
 
     def free_numbers(self, values: Values, count: int) -> Floats:
         """A row for each of `count` rows of values of the other variables."""
