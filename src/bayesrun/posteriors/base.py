@@ -166,11 +166,15 @@ class Posterior(ABC):
         An event is one of size 2, and each of its two entries keeps its relative accuracy however small it is.
         """
 
+    def event_table(self, event: Expr) -> Estimate:
+        """As `table`, where only the second entry need keep its relative accuracy."""
+        return self.table([event], [2])
+
     def chances(self, events: Array) -> Estimate:
         """The probability of each of an array of events."""
         from bayesrun.algebra.arrays import element
 
-        tables = [self.table([element(events, at)], [2]) for at in range(math.prod(events.shape))]
+        tables = [self.event_table(element(events, at)) for at in range(math.prod(events.shape))]
         whole = combine(tables, (*events.shape, 2))
         return whole._replace(value=whole.value[..., 1], mcse=None if whole.mcse is None else whole.mcse[..., 1])
 

@@ -32,7 +32,8 @@ _REACH = np.array([8.0, 11, 16, 24, 37])
 FIRST_POINTS = (len(_EDGES) - 1) * len(NODES)
 _NARROWEST = 1e-10
 # The trapezoid rule's first scores, and how often their step may be halved.
-_EVEN, _HALVINGS = np.linspace(-9, 9, 37), 2
+_EVEN, _HALVINGS = np.linspace(-9, 9, 37), 3
+_UNSEEN = 1e-6  # of the error allowed
 
 Integrands: TypeAlias = Callable[[Positions, Floats], Floats]
 
@@ -81,23 +82,24 @@ def adapt(f: Integrands, count: int, scale: Callable[[Floats], Floats]) -> Float
 
 def adapt_smooth(f: Integrands, count: int, scale: Callable[[Floats], Floats]) -> Floats:
     """As `adapt`, but by the trapezoid rule where that settles, as it does in far fewer points for a smooth bump."""
-
-    def at(owners: Positions, scores: Floats) -> Floats:
-        return f(owners.repeat(len(scores)), np.tile(scores, len(owners))).reshape(len(owners), len(scores), 4)
-
-    step, heights = _EVEN[1] - _EVEN[0], at(np.arange(count), _EVEN)
+    step = _EVEN[1] - _EVEN[0]
+    heights = f(np.arange(count).repeat(len(_EVEN)), np.tile(_EVEN, count)).reshape(count, len(_EVEN), 4)
     totals, rougher = step * heights.sum(1), 2 * step * heights[:, ::2, VALUE].sum(1)
     edges, within = heights[:, [0, -1], SIZE], heights[:, [1, -2], SIZE]
     allowed = TOLERANCE * scale(totals[:, SIZE])
     contained = ((edges <= allowed[:, None] / 10) & (edges <= within)).all(1)
+    # Only the steps that have any height at an end are halved.
+    tall = np.maximum(heights[:, 1:, SIZE], heights[:, :-1, SIZE]) > _UNSEEN * allowed[:, None]
     for halvings in range(_HALVINGS + 1):
         errors = np.abs(totals[:, VALUE] - rougher)
         hopeful = contained & (totals[:, LOST] == 0) & (totals[:, SIZE] > 0)
         settled = hopeful & (errors <= np.maximum(allowed, 3 * totals[:, ERROR]))
-        if halvings == _HALVINGS or not len(owners := np.flatnonzero(hopeful & ~settled)):
+        if halvings == _HALVINGS or not (open_ := hopeful & ~settled).any():
             break
-        rougher[owners], middles = totals[owners, VALUE], np.arange(_EVEN[0] + step / 2, _EVEN[-1], step)
-        totals[owners], step = (totals[owners] + step * at(owners, middles).sum(1)) / 2, step / 2
+        owners, places = np.nonzero(tall.repeat(1 << halvings, 1) & open_[:, None])
+        rougher[open_], totals[open_] = totals[open_, VALUE], totals[open_] / 2
+        np.add.at(totals, owners, step / 2 * f(owners, _EVEN[0] + step * (places + 0.5)))
+        step /= 2
     totals[:, ERROR] += errors + 5 * edges.sum(1)
     left = np.flatnonzero(~settled)
 

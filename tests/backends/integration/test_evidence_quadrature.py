@@ -210,3 +210,19 @@ def test_bounds_do_not_normalise_a_flat_prior():
     with pytest.raises(bayesrun.InferenceError, match="the prior of `a` is improper"):
         model.query("log_evidence()")
     assert model.query("prior(E(a))").value == pytest.approx(10 / 3)
+
+
+def test_quantiles_follow_a_ridge_that_runs_to_a_bound():
+    y = np.cumsum(np.random.default_rng(1).normal(size=1000))
+    text = """data y; prior q, r ~ HalfNormal(sd = 2); node x[1] ~ Normal(0, sd = 10)
+        node x[t in 2..1000] ~ Normal(x[t - 1], sd = q); likelihood y ~ Normal(x, sd = r)"""
+    found = bayesrun.loads(text, {"y": y}).query("interval(r)")
+    q, r = midpoints(0.7, 1.2, 100)[:, None], midpoints(0, 0.6, 600)
+    mean, variance, logs = 0.0, 100.0, -(q**2 + r**2) / 8
+    for value in y:
+        spread = variance + r**2
+        logs = logs - (np.log(spread) + (value - mean) ** 2 / spread) / 2
+        mean, variance = mean + variance / spread * (value - mean), variance * r**2 / spread + q**2
+    below = np.cumsum(np.exp(logs - logs.max()).sum(axis=0))
+    assert found.method == "quadrature"
+    assert found.value == pytest.approx(np.interp([0.025, 0.975], below / below[-1], r + 0.0005), abs=2e-5)

@@ -149,14 +149,11 @@ class Integrated(Exact):
             return self._density(x, floor=1e-3 / np.ptp(edges))
 
         with suppress(Declined):
-            tails = [0, 0] if whole else np.exp([*self.log_cdf(edges[:1]), *self.log_survival(edges[-1:])])
-            return Table(density, edges, *tails)
-        # The survey can miss a thin ridge that runs to a bound, as where the data allow a spread to be zero.
-        ends = np.array(self.range[:2], np.float64)
-        ends += 1e-7 * (edges[[0, -1]] - ends)
-        with suppress(Declined):
-            if whole and np.isfinite(ends).any():
-                return Table(density, np.union1d(edges, ends[np.isfinite(ends)]), 0, 0)
+            if whole:  # The survey can miss the ends of a thin ridge, as where the data allow a spread to be zero.
+                return Table(density, edges, 0, 0, np.array(self.range[:2], np.float64))
+            return Table(
+                density, edges, math.exp(self.log_cdf(edges[:1])[0]), math.exp(self.log_survival(edges[-1:])[0])
+            )
         return None
 
     def _require_cheap(self) -> None:

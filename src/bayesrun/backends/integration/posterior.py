@@ -14,6 +14,7 @@ from bayesrun.algebra.arrays import element, stack
 from bayesrun.algebra.build import ZERO, flat_position, number
 from bayesrun.algebra.evaluate import Values
 from bayesrun.algebra.graph import Apply, Array, Expr, Take, walk
+from bayesrun.algebra.operations import Floats
 from bayesrun.backends.conjugate.update import Update
 from bayesrun.backends.integration.forms import Forms
 from bayesrun.backends.integration.marginal import integrated
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _LARGEST_JOINT = 200
+# The error in the chance that an event fails is relative to at least this, since a far tail is dear to integrate.
+_UNWANTED = 1e-3
 # Below this shape, a Gamma or Beta variable underflows more than once in a thousand times.
 _LEAST_SHAPE = 0.01
 # For one integral over each element of an array. Their quantiles take a hundred times as much.
@@ -136,6 +139,12 @@ class Integration(Posterior):
         return self.answer(lambda: self.moments.covariance(x, y), lambda: self.draws.covariance(x, y))
 
     def table(self, indices: Sequence[Expr], sizes: Sequence[int]) -> Estimate:
+        return self._table(indices, sizes, 0.0)
+
+    def event_table(self, event: Expr) -> Estimate:
+        return self._table([event], [2], np.array([_UNWANTED, 0]))
+
+    def _table(self, indices: Sequence[Expr], sizes: Sequence[int], floors: Floats | float) -> Estimate:
         self._settings.budget.require(4 * math.prod(sizes), "this table")
 
         def exact() -> Estimate:
@@ -146,7 +155,7 @@ class Integration(Posterior):
                 return Estimate(closed.pdf(cells.reshape(sizes)).value, "conjugate")
             _require_distinct(model := self.forms.ground(cell))
             placed = self.forms.quadrature.place(model)
-            return Estimate(placed.chances(cells).reshape(sizes), "quadrature")
+            return Estimate(placed.chances(cells, floors).reshape(sizes), "quadrature")
 
         return self.answer(exact, lambda: self.draws.table(indices, sizes))
 

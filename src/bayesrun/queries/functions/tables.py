@@ -53,6 +53,8 @@ def table_question(
     cells = slice(None) if event is None else slice(1, None, 2)  # those in which the event holds
 
     def ask(posterior: Posterior, xs: Sequence[Array]) -> Estimate:
+        if event is not None and not states:
+            return posterior.event_table(xs[0].expr)
         return posterior.table([x.expr for x in xs], sizes)
 
     def magnified(context: Context, joint: Floats) -> Floats:

@@ -79,9 +79,9 @@ class Placed(NamedTuple):
     def mean(self) -> float:
         return float(Integral(self, self.model.target)().item())
 
-    def chances(self, values: Floats) -> Floats:
+    def chances(self, values: Floats, floors: Floats | float = 0.0) -> Floats:
         """The probabilities of all the values that the target can take."""
-        found = Integral(self, equal(self.model.target, value_of(AT)))(values)
+        found = Integral(self, equal(self.model.target, value_of(AT)))(values, floors)
         if not abs(found.sum() - 1) < 1e-7:
             raise Declined("quadrature does not settle")
         return np.asarray(found / found.sum())
@@ -124,7 +124,7 @@ class Integral:
                 points *= 10 if level.law.discrete else FIRST_POINTS
         return points * self._leaf_cost
 
-    def __call__(self, at: Floats | None = None, floor: float = 0.0) -> Floats:
+    def __call__(self, at: Floats | None = None, floor: Floats | float = 0.0) -> Floats:
         """For each value of AT. Errors are relative to the result, or to `floor` if that is larger."""
         at = np.zeros(1) if at is None else at
         self._peaks = np.full((len(self.levels) + 1, len(at)), floor)

@@ -18,9 +18,19 @@ _TOLERANCE = 1e-8
 
 
 class Table:
-    """`below` and `above` are the probabilities outside the edges. With them, the panels must add up to 1."""
+    """`below` and `above` are the probabilities outside the edges. With them, the panels must add up to 1.
 
-    def __init__(self, density: Callable[[Floats], Floats], edges: Floats, below: float, above: float) -> None:
+    Given `limits`, nothing is known to lie outside, and the edges move towards those until that is so.
+    """
+
+    def __init__(
+        self,
+        density: Callable[[Floats], Floats],
+        edges: Floats,
+        below: float,
+        above: float,
+        limits: Floats | None = None,
+    ) -> None:
         self._below, self._above = below, above
         self._edges, heights = edges, np.empty((len(edges) - 1, len(NODES)))
         new = np.ones(len(heights), bool)
@@ -33,11 +43,24 @@ class Table:
             rough = halves * roughness(heights) > _TOLERANCE * np.maximum(beyond, 1e-3)
             self._edges = np.sort(np.concatenate([self._edges, middles[rough]]))
             heights, new = heights.repeat(1 + rough, 0), rough.repeat(1 + rough)
+            missing = abs(below + self._after[0] - 1)
+            if not new.any() and missing > _TOLERANCE and limits is not None:
+                sides = self._widen(limits, heights[[0, -1], [0, -1]])
+                heights, new = np.pad(heights, (sides, (0, 0))), np.pad(new, sides, constant_values=True)
             if not new.any() or len(new) > _MOST_PANELS:
                 break
-        if new.any() or not abs(below + self._after[0] - 1) < 1e-8:
+        # With no tail left to take in, what is missing is the error of the densities.
+        if new.any() or not missing < _TOLERANCE * (1 if limits is None else 5):
             raise Declined("its density is too rough to tabulate")
         self._coefficients = heights @ COEFFICIENTS
+
+    def _widen(self, limits: Floats, heights: Floats) -> tuple[int, int]:
+        """Add a panel at each end whose height leaves room for mass beyond it, and say how many went on each."""
+        ends = self._edges[[0, -1]]
+        steps = np.minimum(0.999 * np.abs(limits - ends), np.ptp(ends) / 2)
+        low, high = map(int, heights * steps > _TOLERANCE / 100)
+        self._edges = np.concatenate([[ends[0] - steps[0]] * low, self._edges, [ends[1] + steps[1]] * high])
+        return low, high
 
     def _series(self, panels: Positions, x: Floats) -> Floats:
         low, high = self._edges[panels], self._edges[panels + 1]
