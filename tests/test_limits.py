@@ -13,7 +13,7 @@ import bayesrun
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="caps a process's resources")
 CAPS = {"RLIMIT_DATA": 1 << 30, "RLIMIT_CPU": 20}
-FIFTY = ", ".join(f"A[{at}]" for at in range(1, 51))
+THIRTY = ", ".join(f"A[{at}]" for at in range(1, 31))
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ FIFTY = ", ".join(f"A[{at}]" for at in range(1, 51))
         ("node A: 1..1e7", "these states would take"),
         ("prior x[i in 1..1e5, j in 1..1e5] ~ Normal(0, sd = 1)", "these indices would take"),
         ("node A ~ Bernoulli(0.5); query sample(1e11)", "these draws would take"),
-        pytest.param(f"node A[i in 1..50] ~ Bernoulli(0.5); query P({FIFTY})", "this table would take", id="table"),
+        pytest.param(f"node A[i in 1..50] ~ Bernoulli(0.5); query P({THIRTY})", "this table would take", id="table"),
     ],
 )
 def test_a_model_past_a_limit_is_refused(tmp_path, text, words):
@@ -68,7 +68,7 @@ def test_many_tables_that_each_fit_are_counted_together():
 
 
 def test_running_out_of_memory_is_a_fault():
-    done = process("-", "--max-memory", "100G", input="let x = 1..1e9", caps=CAPS)
+    done = process("-", "--max-memory", "100G", input="let x = log(1..1e9)", caps=CAPS)
     assert done.returncode == 1 and "not enough memory" in done.stderr and "Traceback" not in done.stderr
 
 
