@@ -195,36 +195,43 @@ def _recorded(data: Value) -> np.ndarray | None:
     return np.where(data.present(), numbers, math.nan)
 
 
+def _summarised(summary: Summary, family: type[Family], known: Parameters) -> Sample:
+    if family.name in (*_OF_VECTORS, "Categorical") or np.ndim(known.get("n", 0)):
+        raise ModelError("a summary is not enough for this family", hint="give the rows themselves")
+    variance = np.float64(math.nan if summary.squares is None else summary.squares / summary.rows)
+    return Sample(summary.rows, np.float64(summary.mean), variance, np.float64(math.nan))
+
+
+def _of_rows(rows: np.ndarray | None, family: type[Family], known: Parameters) -> tuple[Sample, Parameters]:
+    """Without the rows that have gaps; and what is known, with the numbers of trials of the rest."""
+    if rows is None or rows.ndim != 1 + (family.name in _OF_VECTORS):
+        shape = "a matrix, with a row for each observation" if family.name in _OF_VECTORS else "a list of numbers"
+        raise ModelError(f"`estimate` needs data here: {shape}", hint="for a random variable, use `posterior`")
+    kept = ~np.isnan(rows).any(axis=tuple(range(1, rows.ndim)))
+    if not kept.any() or np.isinf(rows).any():
+        raise DataError("there are no values to estimate from, or one is infinite", hint="check the data")
+    if np.ndim(known.get("n", 0)):
+        if known["n"].shape != kept.shape:
+            raise ModelError("`n` and the data differ in length", hint="give one `n`, or one for each row")
+        known = {**known, "n": known["n"][kept]}
+    elif family.name == "Multinomial" and "n" not in known:
+        totals = rows[kept].sum(axis=1)
+        known = {**known, "n": totals if np.ptp(totals) else totals[0]}
+    return Sample.of(rows[kept]), known
+
+
 def _estimate(scope: QueryScope, node: ast.Call) -> Question:
     given = arguments(node, ("family", "y"), 2)
     family, known = _family(scope, given["family"])
     data, labels = scope.lower(given["y"]), None
     with located(given["y"].span):
         if isinstance(data, Summary):
-            if family.name in (*_OF_VECTORS, "Categorical") or np.ndim(known.get("n", 0)):
-                raise ModelError("a summary is not enough for this family", hint="give the rows themselves")
-            variance = np.float64(math.nan if data.squares is None else data.squares / data.rows)
-            sample = Sample(data.rows, np.float64(data.mean), variance, np.float64(math.nan))
+            sample = _summarised(data, family, known)
         else:
             value = scope.value(given["y"])
             labels = value.states if family.name == "Categorical" else None
             rows = _recorded(value.holding(value.expr + 1) if labels else numeric(value))
-            if rows is None or rows.ndim != 1 + (family.name in _OF_VECTORS):
-                shape = (
-                    "a matrix, with a row for each observation" if family.name in _OF_VECTORS else "a list of numbers"
-                )
-                raise ModelError(f"`estimate` needs data here: {shape}", hint="for a random variable, use `posterior`")
-            kept = ~np.isnan(rows).any(axis=tuple(range(1, rows.ndim)))
-            if not kept.any() or np.isinf(rows).any():
-                raise DataError("there are no values to estimate from, or one is infinite", hint="check the data")
-            if np.ndim(known.get("n", 0)):
-                if known["n"].shape != kept.shape:
-                    raise ModelError("`n` and the data differ in length", hint="give one `n`, or one for each row")
-                known["n"] = known["n"][kept]
-            elif family.name == "Multinomial" and "n" not in known:
-                totals = rows[kept].sum(axis=1)
-                known["n"] = totals if np.ptp(totals) else totals[0]
-            sample = Sample.of(rows[kept])
+            sample, known = _of_rows(rows, family, known)
     fit = _Fit(family, known, sample, data if isinstance(data, Summary) else None)
     with located(given["y"].span):
         fit.check()
