@@ -84,7 +84,8 @@ def adapt_smooth(f: Integrands, count: int, scale: Callable[[Floats], Floats]) -
     """As `adapt`, but by the trapezoid rule where that settles, as it does in far fewer points for a smooth bump."""
     step = _EVEN[1] - _EVEN[0]
     heights = f(np.arange(count).repeat(len(_EVEN)), np.tile(_EVEN, count)).reshape(count, len(_EVEN), 4)
-    totals, rougher = step * heights.sum(1), 2 * step * heights[:, ::2, VALUE].sum(1)
+    totals: Floats = step * heights.sum(1)
+    rougher = 2 * step * heights[:, ::2, VALUE].sum(1)
     edges, within = heights[:, [0, -1], SIZE], heights[:, [1, -2], SIZE]
     allowed = TOLERANCE * scale(totals[:, SIZE])
     contained = ((edges <= allowed[:, None] / 10) & (edges <= within)).all(1)
