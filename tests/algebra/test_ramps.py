@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from bayesrun.algebra.arrays import covered, known
 from bayesrun.algebra.build import counter
-from bayesrun.algebra.graph import Array, Axis, Constant, extent_of
+from bayesrun.algebra.extents import extent_of
+from bayesrun.algebra.graph import Array, Axis, Constant
 from bayesrun.algebra.rewrite import substitute
 
 sizes, small = st.sampled_from([1, 2, 7, 700]), st.integers(-3, 3)

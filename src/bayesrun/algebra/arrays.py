@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from bayesrun.algebra.alignment import spread
 from bayesrun.algebra.build import counter, elements, select, total
-from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, shape_of, spread
+from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, shape_of
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import call, substitute
 

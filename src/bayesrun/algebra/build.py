@@ -8,21 +8,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from bayesrun.algebra.graph import (
-    Apply,
-    Axis,
-    Constant,
-    Expr,
-    Operand,
-    Ramp,
-    Reduce,
-    Select,
-    Source,
-    Stored,
-    Take,
-    align,
-    ordered,
-)
+from bayesrun.algebra.alignment import align
+from bayesrun.algebra.extents import Ramp
+from bayesrun.algebra.graph import Apply, Axis, Constant, Expr, Operand, Reduce, Select, Source, Stored, Take, ordered
 from bayesrun.algebra.operations import REDUCTIONS, SCALAR, Floats
 
 ZERO: Expr = Constant(0.0)

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
+from bayesrun.algebra.alignment import align, broadcast
 from bayesrun.algebra.build import choose
 from bayesrun.algebra.graph import (
     Apply,
@@ -26,8 +27,6 @@ from bayesrun.algebra.graph import (
     Stored,
     Take,
     Variable,
-    align,
-    broadcast,
     in_order,
     shape_of,
     walk,

@@ -17,6 +17,7 @@ from weakref import ref
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesrun.algebra.extents import Extent, Ramp, extent_of
 from bayesrun.algebra.operations import MATRIX, Floats
 
 Positions: TypeAlias = NDArray[np.intp]
@@ -107,68 +108,6 @@ class Expr:
 
     def __invert__(self) -> Expr:
         return _builder()("not", self)
-
-
-class Extent(NamedTuple):
-    """The least and greatest of some numbers, whether all are whole, and whether any is missing."""
-
-    low: float
-    high: float
-    whole: bool
-    has_gaps: bool
-
-    @property
-    def finite(self) -> bool:
-        return not self.has_gaps and -math.inf < self.low and self.high < math.inf
-
-    def within(self, size: int) -> bool:
-        """Whether all are positions in an array of `size`."""
-        return self.whole and not self.has_gaps and self.low >= 0 and self.high < size
-
-
-def extent_of(values: Floats) -> Extent:
-    """In parts small enough to stay in the processor's cache, so that memory is read once."""
-    low, high, whole, has_gaps = math.inf, -math.inf, True, False
-    flat, size = values.ravel("K"), 1 << 15
-    for start in range(0, len(flat), size):
-        part = flat[start : start + size]
-        if math.isnan(least := part.min()):
-            has_gaps, part = True, part[~np.isnan(part)]
-            least = part.min(initial=math.inf)
-        low, high = min(low, float(least)), max(high, float(part.max(initial=-math.inf)))
-        whole = whole and not (np.floor(part) != part).any()
-    return Extent(low, high, whole, has_gaps)
-
-
-class Ramp(NamedTuple):
-    """`offset` plus each axis times its stride. Most indices are such, and arithmetic on them then reads no array."""
-
-    offset: int
-    strides: dict[Axis, int]
-
-    def plus(self, other: Ramp, times: int = 1) -> Ramp:
-        strides = dict(self.strides)
-        for axis, stride in other.strides.items():
-            strides[axis] = strides.get(axis, 0) + times * stride
-        return Ramp(self.offset + times * other.offset, strides)
-
-    @property
-    def extent(self) -> Extent:
-        low = high = self.offset
-        for axis, stride in self.strides.items():
-            low, high = low + min(stride, 0) * (axis.size - 1), high + max(stride, 0) * (axis.size - 1)
-        return Extent(float(low), float(high), True, False)
-
-    def numbers(self, axes: tuple[Axis, ...], kind: type) -> Any:
-        numbers: Any = None
-        for axis in axes:
-            first, stride = self.offset if numbers is None else 0, self.strides[axis]
-            if stride == 1:
-                own: Any = np.arange(first, first + axis.size, dtype=kind)
-            else:
-                own = np.arange(axis.size, dtype=kind) * stride + first
-            numbers = own if numbers is None else np.add.outer(numbers, own)
-        return numbers
 
 
 class Constant(Expr):
@@ -447,28 +386,3 @@ def walk_sources(*roots: Expr) -> Iterator[Expr]:
         sources = dict.fromkeys(node.source for node in nodes if isinstance(node, Take) and node.source not in seen)
         seen.update(sources)
         roots = tuple(expr for source in sources for expr in source.inputs)
-
-
-def align(values: Any, axes: tuple[Axis, ...], wanted: tuple[Axis, ...]) -> Any:
-    """A view of `values`, whose last dimensions are `axes`, that broadcasts against `wanted`."""
-    if axes == wanted:
-        return values
-    if not axes:
-        return values[(..., *[None] * len(wanted))]
-    lead = values.ndim - len(axes)
-    moved = values.transpose([*range(lead), *(lead + axes.index(axis) for axis in wanted if axis in axes)])
-    return moved[(..., *(slice(None) if axis in axes else None for axis in wanted))]
-
-
-def broadcast(values: Any, shape: tuple[int, ...]) -> Any:
-    """As `np.broadcast_to`, which takes ten times as long where the shape is already right."""
-    if values.shape != shape or type(values) is not np.ndarray:
-        return np.broadcast_to(values, shape)
-    view = values.view()
-    view.setflags(write=False)
-    return view
-
-
-def spread(values: Any, axes: tuple[Axis, ...], wanted: tuple[Axis, ...]) -> Any:
-    """A read-only view of `values`, whose dimensions are `axes`, with a whole dimension for each of `wanted`."""
-    return broadcast(align(values, axes, wanted), shape_of(wanted))

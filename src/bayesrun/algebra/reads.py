@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesrun.algebra.alignment import spread
 from bayesrun.algebra.build import ONE, equal, reduce
-from bayesrun.algebra.graph import Axis, Constant, Expr, Positions, Reduce, Select, Source, Take, ordered, spread, walk
+from bayesrun.algebra.graph import Axis, Constant, Expr, Positions, Reduce, Select, Source, Take, ordered, walk
 
 
 class Read(NamedTuple):

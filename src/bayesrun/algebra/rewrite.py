@@ -7,7 +7,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from bayesrun.algebra.alignment import align, spread
 from bayesrun.algebra.build import apply, counter, flat_position, lookup, reduce, select, take
+from bayesrun.algebra.extents import Ramp
 from bayesrun.algebra.graph import (
     Apply,
     Array,
@@ -15,7 +17,6 @@ from bayesrun.algebra.graph import (
     Call,
     Constant,
     Expr,
-    Ramp,
     Recurrence,
     Reduce,
     Routine,
@@ -23,9 +24,7 @@ from bayesrun.algebra.graph import (
     Source,
     Stored,
     Take,
-    align,
     ordered,
-    spread,
 )
 
 # Equal calls are one object, as equal expressions are, so that what is known of one is known of the other.

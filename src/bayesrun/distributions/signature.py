@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from bayesrun.algebra.graph import Array, Constant, align
+from bayesrun.algebra.alignment import align
+from bayesrun.algebra.graph import Array, Constant
 from bayesrun.algebra.operations import Floats
 from bayesrun.errors import ModelError, did_you_mean, listing
 

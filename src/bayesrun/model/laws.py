@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesrun.algebra.alignment import spread
 from bayesrun.algebra.arrays import covered
 from bayesrun.algebra.build import lookup, total, where
 from bayesrun.algebra.evaluate import evaluate
-from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, Source, Take, Variable, spread, walk
+from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, Source, Take, Variable, walk
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.reads import Read, reads
 from bayesrun.algebra.rewrite import substitute

@@ -10,21 +10,8 @@ from itertools import product
 import numpy as np
 
 from bayesrun.algebra import build
-from bayesrun.algebra.graph import (
-    Apply,
-    Axis,
-    Call,
-    Constant,
-    Expr,
-    Extent,
-    Reduce,
-    Select,
-    Source,
-    Stored,
-    Take,
-    extent_of,
-    walk,
-)
+from bayesrun.algebra.extents import Extent, extent_of
+from bayesrun.algebra.graph import Apply, Axis, Call, Constant, Expr, Reduce, Select, Source, Stored, Take, walk
 from bayesrun.algebra.operations import SCALAR, TESTS
 from bayesrun.distributions.base import Distribution
 from bayesrun.distributions.mixtures import Choice

@@ -12,7 +12,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from bayesrun.algebra.build import take
-from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, Ramp, Variable
+from bayesrun.algebra.extents import Ramp
+from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Positions, Variable
 from bayesrun.errors import Span
 from bayesrun.model.expressions.labels import number_text
 

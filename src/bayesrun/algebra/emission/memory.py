@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesrun.algebra.graph import Axis, Constant, Expr, Routine, Source, Stored, Variable, align
+from bayesrun.algebra.alignment import align
+from bayesrun.algebra.graph import Axis, Constant, Expr, Routine, Source, Stored, Variable
 
 Array = np.ndarray[Any, Any]
 _LINE = 8  # numbers in a cache line

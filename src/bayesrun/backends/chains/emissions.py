@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrun.algebra.arrays import known
-from bayesrun.algebra.graph import Array, Axis, Constant, Expr, extent_of, shape_of
+from bayesrun.algebra.extents import extent_of
+from bayesrun.algebra.graph import Array, Axis, Constant, Expr, shape_of
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.chains.stages import BY_ROW, CODED, FIXED, NORMAL
 from bayesrun.distributions.base import Distribution

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bayesrun.algebra.alignment import align
 from bayesrun.algebra.arrays import at, known
 from bayesrun.algebra.build import number
-from bayesrun.algebra.graph import Array, Constant, Take, align
+from bayesrun.algebra.graph import Array, Constant, Take
 from bayesrun.algebra.terms import factor
 from bayesrun.distributions.family import Family
 from bayesrun.model.laws import Law

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from bayesrun.algebra.alignment import align
 from bayesrun.algebra.arrays import unravel
 from bayesrun.algebra.build import ONE, ZERO, choose, counter, equal, total, where
-from bayesrun.algebra.graph import Apply, Axis, Constant, Expr, Select, align, shape_of, walk
+from bayesrun.algebra.graph import Apply, Axis, Constant, Expr, Select, shape_of, walk
 from bayesrun.algebra.operations import SCALAR, Floats
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.algebra.terms import add_up, expand, release

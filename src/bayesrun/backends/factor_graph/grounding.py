@@ -11,7 +11,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from bayesrun.algebra.graph import Axis, Constant, Expr, Take, align, shape_of
+from bayesrun.algebra.alignment import align
+from bayesrun.algebra.graph import Axis, Constant, Expr, Take, shape_of
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import rebuild, substitute, transform
 from bayesrun.backends.factor_graph.exact import Exact

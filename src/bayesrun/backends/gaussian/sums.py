@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesrun.algebra.affine import Affine, affine
+from bayesrun.algebra.alignment import spread
 from bayesrun.algebra.evaluate import Evaluator, Values
-from bayesrun.algebra.graph import Apply, Array, Axis, Constant, Expr, Positions, Source, spread
+from bayesrun.algebra.graph import Apply, Array, Axis, Constant, Expr, Positions, Source
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.gaussian.cases import Cases
 from bayesrun.backends.gaussian.system import System

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesrun.algebra.alignment import spread
 from bayesrun.algebra.arrays import known
 from bayesrun.algebra.build import ONE, counter, where
-from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Recurrence, Take, ordered, shape_of, spread, walk
+from bayesrun.algebra.graph import Array, Axis, Constant, Expr, Recurrence, Take, ordered, shape_of, walk
 from bayesrun.errors import ModelError, did_you_mean, listing
 from bayesrun.model.expressions.labels import match_state, number_text
 from bayesrun.model.expressions.values import (

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from bayesrun.algebra.alignment import align
 from bayesrun.algebra.build import number, total
-from bayesrun.algebra.graph import Apply, Array, Call, Constant, Expr, Reduce, Select, Take, align, walk
+from bayesrun.algebra.graph import Apply, Array, Call, Constant, Expr, Reduce, Select, Take, walk
 from bayesrun.algebra.terms import add_up, expand, release
 from bayesrun.backends.conjugate.rows import known
 from bayesrun.distributions.base import Distribution

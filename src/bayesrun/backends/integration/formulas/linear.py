@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesrun.algebra.affine import affine
+from bayesrun.algebra.alignment import align
 from bayesrun.algebra.arrays import known
-from bayesrun.algebra.graph import Array, Constant, Expr, Positions, align, shape_of
+from bayesrun.algebra.graph import Array, Constant, Expr, Positions, shape_of
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.terms import factor
 from bayesrun.backends.integration.elements import Elements, runs, width

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesrun.algebra.alignment import align
 from bayesrun.algebra.arrays import known, stack
 from bayesrun.algebra.build import lift
-from bayesrun.algebra.graph import Array, Constant, Expr, Take, Variable, align
+from bayesrun.algebra.graph import Array, Constant, Expr, Take, Variable
 from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.rewrite import substitute
 from bayesrun.algebra.terms import add_up, factor

@@ -10,7 +10,8 @@ import numpy as np
 
 from bayesrun.algebra import build as b
 from bayesrun.algebra.affine import affine
-from bayesrun.algebra.graph import Apply, Constant, Expr, Reduce, Source, align, ordered, shape_of
+from bayesrun.algebra.alignment import align
+from bayesrun.algebra.graph import Apply, Constant, Expr, Reduce, Source, ordered, shape_of
 from bayesrun.distributions.base import larger, smaller
 from bayesrun.distributions.wrappers import Censored
 from bayesrun.model.laws import Law, Problem

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesrun.algebra.alignment import align
 from bayesrun.algebra.build import ZERO, counter, flat_position, lift, select, take
-from bayesrun.algebra.graph import Axis, Constant, Expr, Positions, Source, Take, Variable, align, shape_of
+from bayesrun.algebra.graph import Axis, Constant, Expr, Positions, Source, Take, Variable, shape_of
 from bayesrun.algebra.reads import reads
 from bayesrun.algebra.rewrite import Replacement, rebuild, substitute, transform
 from bayesrun.backends.sampling.terms import Term
