@@ -57,7 +57,7 @@ def memory_size(size: int | str) -> int:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """For building a large tree or list with no cycles: searching it for them as it grows would double the time."""
+    """For making many objects that last: searching them for cycles as they come could double the time."""
     was_running = gc.isenabled()
     gc.disable()
     try:

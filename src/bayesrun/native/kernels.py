@@ -18,6 +18,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
 
 import numpy as np
 
+from bayesrun.limits import collector_paused
 from bayesrun.native import machine
 
 Floats: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
@@ -164,7 +165,8 @@ class Kernel(Generic[P, R]):
     def _write(self) -> str:
         from bayesrun.native.translation import translate
 
-        return translate(self.function, self.parameters, self.result)
+        with collector_paused():
+            return translate(self.function, self.parameters, self.result)
 
     @cached_property
     def _key(self) -> str:
