@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from bayesrun.algebra import graph
+from bayesrun.algebra import alignment
 from bayesrun.algebra.graph import Axis, Constant, Expr, Positions, Select, Source, walk
 from bayesrun.algebra.reads import reads
 from bayesrun.model.laws import Law
@@ -59,7 +59,7 @@ class Numbering:
 def spread(position: Constant, plate: Axis, others: Sequence[Axis], kind: type = np.intp) -> Positions:
     """Positions with a row for each of the plate's, and a column for each combination of the other axes."""
     numbers = position.ramp.numbers(position.axes, kind) if position.ramp and position.axes else position.positions
-    return np.reshape(graph.spread(numbers, position.axes, (plate, *others)), (plate.size, -1))
+    return np.reshape(alignment.spread(numbers, position.axes, (plate, *others)), (plate.size, -1))
 
 
 def really_read(columns: Sequence[Column], exprs: Sequence[Expr], plate: Axis) -> list[Column]:
