@@ -3,31 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Set
-from typing import TypeGuard
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from bayesrun.algebra.build import counter, total
-from bayesrun.algebra.evaluate import evaluate
+from bayesrun.algebra.build import counter
 from bayesrun.algebra.graph import (
-    Apply,
-    Array,
     Axis,
     Constant,
     Expr,
     Positions,
     Source,
-    Take,
-    Variable,
     walk,
-    walk_sources,
 )
-from bayesrun.algebra.operations import Floats
 from bayesrun.algebra.reads import uses
-from bayesrun.algebra.rewrite import substitute, transform
-from bayesrun.distributions.base import Distribution
 from bayesrun.errors import BayesError, DataError, ModelError, Span, raise_all
 from bayesrun.model.expressions.indexing import first_where
 from bayesrun.model.graphs.dependencies import Dependencies, only_looks_back, parents_first
@@ -35,12 +24,11 @@ from bayesrun.model.graphs.digraph import Digraph
 from bayesrun.model.laws import Law
 from bayesrun.model.model import Model
 from bayesrun.model.networks import TableLaw
-from bayesrun.model.ranges import range_of, range_of_support
+from bayesrun.model.ranges import range_of_support
+from bayesrun.model.statements.argument_checks import forbidden_values, wrong_sums
 from bayesrun.model.statements.distributions import innermost
 from bayesrun.model.statements.regions import each_once, first_overlap, taken_by
 from bayesrun.model.variables import RandomVariable, Range
-
-_ENOUGH_ROWS, _ENOUGH_CASES = 2000, 10_000
 
 
 def complete(model: Model) -> None:
@@ -60,7 +48,8 @@ def complete(model: Model) -> None:
             if law.variable and law.variable.role == "prior" and law.variable.size == law.positions.size:
                 law.variable.range = range_of_support(law.distribution)
     _settle_ranges(model)
-    raise_all([*_forbidden_values(model), *_sums(model), *(_edges(model) if model.edges else ())])
+    laws = _symbolic(model)
+    raise_all([*forbidden_values(laws), *wrong_sums(laws), *(_edges(model) if model.edges else ())])
 
 
 def _symbolic(model: Model) -> list[Law]:
@@ -182,102 +171,3 @@ def _settle_ranges(model: Model) -> None:
                     low if low == known.low else -math.inf, high if high == known.high else math.inf, whole
                 )
                 growing |= variable.range != known
-
-
-def _leaves(distribution: Distribution) -> Iterator[Distribution]:
-    yield distribution
-    for part in distribution.parts():
-        yield from _leaves(part)
-
-
-def _forbidden_values(model: Model) -> Iterator[BayesError]:
-    """A variable used as it stands, or scaled, where part of its own range is not allowed."""
-    defining: dict[Source | None, list[Law]] = {}
-    for law in _symbolic(model):
-        defining.setdefault(law.variable, []).append(law)
-    for law in _symbolic(model):
-        for argument, expr, low, high in law.distribution.requirements():
-            read = _unscaled(expr) if (low, high) == (0, math.inf) else expr
-            if not isinstance(read, Take) or not isinstance(read.position, Constant):
-                continue
-            for prior in defining.get(read.source, ()):
-                support, reach = prior.distribution.support, range_of_support(prior.distribution)
-                below = reach.low < low and not support.lower.sources
-                above = reach.high > high and not support.upper.sources
-                if (
-                    (below or above)
-                    and support.kind == "real"
-                    and np.isin(read.position.positions, prior.positions).any()
-                ):
-                    bounds = ", ".join([f"lower = {low:g}"] * below + [f"upper = {high:g}"] * above)
-                    yield ModelError(
-                        f"`{prior.name}` can be {f'below {low:g}' if below else f'above {high:g}'}, "
-                        f"and is used as `{argument}` on line {law.span.line if law.span else '?'}",
-                        prior.span,
-                        f"add `{bounds}` to its distribution",
-                    )
-
-
-def _unscaled(expr: Expr) -> Expr:
-    """Without roots and constant factors, which leave its sign alone."""
-    while isinstance(expr, Apply) and expr.operation in ("mul", "div", "sqrt"):
-        random = [child for child in expr.children if child.sources]
-        if len(random) != 1 or any(range_of(child).low < 0 for child in expr.children if not child.sources):
-            break
-        expr = random[0]
-    return expr
-
-
-def _sums(model: Model) -> Iterator[BayesError]:
-    """Probabilities that mention parameters must sum to 1 whatever those are, so try some."""
-    simplices = {law.variable for law in _symbolic(model) if law.distribution.support.kind == "simplex"}
-    for law in _symbolic(model):
-        for part in _leaves(law.distribution):
-            chances = getattr(part, "weights", None) or getattr(part, "arguments", {}).get("p")
-            if chances is not None and chances.dims and chances.expr.sources:
-                sums = total(_some_cases(chances.expr, law.plate), *chances.dims)
-                unknowns = [source for source in sums.sources if isinstance(source, RandomVariable)]
-                found = evaluate(Array(sums, sums.axes), dict(_plausible(unknowns, simplices)))
-                if (np.abs(found - 1) > 0.005 + 1e-12).any():
-                    hint = "write the last as 1 minus the others, or give them a Dirichlet prior"
-                    yield ModelError("these probabilities do not always sum to 1", law.span, hint)
-
-
-def _some_cases(expr: Expr, plate: Axis) -> Expr:
-    """On enough of its rows, and with an axis over every outcome in place of a finite variable that is read once."""
-    cases: float = 1 if _rows_are_alike(expr, plate) else plate.size
-    if cases > _ENOUGH_ROWS:
-        return expr
-    reads = Counter(node.source for node in walk_sources(expr) if isinstance(node, Take))
-    outcomes: dict[Expr, Expr] = {}
-    for node in walk(expr):
-        if _reads_finite(node) and reads[node.source] == 1 and set(node.axes) <= {plate}:
-            low, high, _ = range_of(node)
-            if (cases := cases * (high - low + 1)) <= _ENOUGH_CASES:
-                outcomes[node] = counter(Axis(int(high - low + 1))) + low
-    return substitute(transform(expr, outcomes.get), {plate: counter(Axis(min(plate.size, _ENOUGH_ROWS)))})
-
-
-def _reads_finite(node: Expr) -> TypeGuard[Take]:
-    return isinstance(node, Take) and isinstance(node.source, RandomVariable) and node.source.finite
-
-
-def _rows_are_alike(expr: Expr, plate: Axis) -> bool:
-    """Whether they differ only in which elements of discrete variables they read, as the steps of a chain do."""
-    return not any(
-        isinstance(child, Constant) and plate in child.axes
-        for node in walk(expr)
-        if not _reads_finite(node)
-        for child in node.children
-    )
-
-
-def _plausible(variables: list[RandomVariable], simplices: Set[object]) -> Iterator[tuple[Variable, Floats]]:
-    for seed, variable in enumerate(sorted(variables, key=str)):
-        low, high, whole = variable.range or Range()
-        low = low if low > -math.inf else min(high - 1, 0)
-        high = min(high, low + 100) + 1 if whole else min(high, low + 1)
-        count = 1 if whole and variable.size > _ENOUGH_ROWS else 4
-        values = np.random.default_rng(seed).uniform(low, high, (count, *variable.shape))
-        values = values / values.sum(axis=-1, keepdims=True) if variable in simplices else values
-        yield variable, (np.floor(values) if whole else values).reshape(count, -1)
