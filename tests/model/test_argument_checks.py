@@ -34,3 +34,10 @@ def test_a_prior_may_not_take_an_argument_out_of_its_range(text, bounds):
 )
 def test_one_that_stays_inside_is_answered(text, mean):
     assert bayesrun.loads(text).query("E(A)").value == pytest.approx(mean)
+
+
+def test_several_unknowns_may_not_often_take_it_out_together():
+    text = "prior a, b ~ Uniform(0, %s); node A: bool ~ Bernoulli(a + b); query P(A = true)"
+    assert bayesrun.loads(text % 0.5).run()[0].value == pytest.approx(0.5)
+    with pytest.raises(bayesrun.InferenceError, match="out of its range"):
+        bayesrun.loads(text % 0.9).run()

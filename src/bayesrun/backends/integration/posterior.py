@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesrun.algebra.arrays import element, stack
 from bayesrun.algebra.build import ZERO, flat_position, number
-from bayesrun.algebra.evaluate import Values
+from bayesrun.algebra.evaluate import Values, evaluate
 from bayesrun.algebra.graph import Apply, Array, Expr, Take, walk
 from bayesrun.algebra.operations import Floats
 from bayesrun.backends.conjugate.update import Update
@@ -25,8 +25,8 @@ from bayesrun.backends.integration.scalars.solving import COMPARISONS
 from bayesrun.distributions.continuous import Beta
 from bayesrun.distributions.positive import Gamma
 from bayesrun.errors import Declined, InferenceError, WithheldError
-from bayesrun.model.laws import Law
-from bayesrun.model.ranges import range_of, varies_continuously
+from bayesrun.model.laws import Law, Problem
+from bayesrun.model.ranges import misused, range_of, varies_continuously
 from bayesrun.posteriors.base import MOST_INTEGRATED, Estimate, Form, Marginal, Posterior, Settings
 from bayesrun.posteriors.exact import Exact
 from bayesrun.posteriors.forms import form_of
@@ -43,6 +43,7 @@ _UNWANTED = 1e-3
 _LEAST_SHAPE = 0.01
 # For one integral over each element of an array. Their quantiles take a hundred times as much.
 _MOST_WORK = 30_000_000
+_MOST_TRIED, _NEGLIGIBLE = 200_000, 0.002
 
 
 def integrate(update: Update, settings: Settings) -> Posterior:
@@ -53,6 +54,20 @@ def integrate(update: Update, settings: Settings) -> Posterior:
 def _feeds_itself(law: Law) -> bool:
     reads = (node for node in walk(*law.distribution.expressions()) if isinstance(node, Take))
     return any(read.source.inputs and not read.source.sources.isdisjoint(law.variables) for read in reads)
+
+
+def _require_in_range(problem: Problem) -> None:
+    """Formulas would take an argument at its word, and give `Bernoulli(a + b)` a probability above 1."""
+    walls = {law: wall for law in problem.laws if (wall := misused(law.distribution, {law.plate})).sources}
+    count = min(1000, _MOST_TRIED // max(1, sum(variable.size for variable in problem.variables))) if walls else 0
+    if count:
+        from bayesrun.backends.integration.ancestral import extend
+
+        values = extend(problem.laws, {}, count, np.random.default_rng(0))
+        for law, wall in walls.items():
+            if np.mean(evaluate(Array(wall, (law.plate,)), values) == 1) > _NEGLIGIBLE:
+                message = f"an argument of the distribution of `{law.name}` is often out of its range"
+                raise InferenceError(message, law.span, "bound what it depends on, or use a link such as `logit =`")
 
 
 def _require_distinct(model: Ground) -> None:
@@ -81,6 +96,8 @@ class Integration(Posterior):
             raise Declined("the model is not conjugate")
         if settings.method != "forward" and (looped := next(filter(_feeds_itself, self._problem.laws), None)):
             raise Declined(f"`{looped.name}` feeds the recursion that it follows from")
+        if not self._problem.has_evidence:
+            _require_in_range(self._problem)
         self.forms = Forms(self._problem, settings.method)
         self.moments = Moments(self.forms)
         self._marginals: dict[Expr, Marginal] = {}
