@@ -95,3 +95,20 @@ def test_given_takes_a_row_of_a_frame(sprinkler):
 
 def test_a_label_that_no_row_has_gets_a_note():
     assert "`treat`" in bayesrun.loads('data g = ["ctl", "trt"]\nlet treated = g == "treat"').notes[0]
+
+
+@pytest.mark.parametrize("kind", ["pandas", "columns", "records", "file"])
+def test_scoring_keeps_a_column_that_is_named_like_an_answer(kind, tmp_path):
+    import pandas as pd
+
+    model, frame = (
+        bayesrun.loads("node A ~ Normal(0, sd = 1); node mean ~ Normal(A, sd = 1)"),
+        pd.DataFrame({"mean": [4.0]}),
+    )
+    if kind == "file":
+        model.score("posterior(A)", rows=frame, output=tmp_path / "out.csv")
+        scored = pd.read_csv(tmp_path / "out.csv")
+    else:
+        rows = {"pandas": frame, "columns": frame.to_dict("list"), "records": frame.to_dict("records")}[kind]
+        scored = pd.DataFrame(model.score("posterior(A)", rows=rows))
+    assert (scored["mean_"][0], scored["mean"][0]) == pytest.approx((4, 2))

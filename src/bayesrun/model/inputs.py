@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -135,3 +135,13 @@ class Loader(Protocol):
 
     def declarations(self, path: str) -> tuple[Program | Network, str, Loader]:
         """What the file declares, its resolved path, and the loader for the files that it names in turn."""
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    """A heading for a column, with as many final `_` as it takes to differ from the others."""
+    return unused(f"{name}_", taken) if name in taken else name
+
+
+def making_way(given: Collection[str], added: Collection[str]) -> dict[str, str]:
+    """New headings for those of some rows' own columns that an answer's would replace."""
+    return {name: unused(name, {*given, *added}) for name in given if name in added}

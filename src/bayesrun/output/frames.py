@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bayesrun.errors import BayesError, listing
+from bayesrun.model.inputs import unused
 from bayesrun.model.variables import Labels
 from bayesrun.output.values import equations, sort_of, table_cells
 from bayesrun.queries.packed import Summaries, Tables, unpacked
@@ -37,7 +38,7 @@ def answers_frame(answers: Sequence[Reply], library: str) -> Any:
         part = _arrow(_from_rows(cells) if cells else _columns(answer))
         about = {"query": answer.name or answer.query, "method": answer.method, "exact": answer.exact}
         for at, (name, cell) in enumerate(about.items()):
-            part = part.add_column(at, _unused(name, part.column_names), pa.repeat(cell, len(part)))
+            part = part.add_column(at, unused(name, part.column_names), pa.repeat(cell, len(part)))
         parts.append(part)
     return _native(_stacked(parts), library)
 
@@ -85,11 +86,6 @@ def _columns(answer: Reply) -> Columns:
     return _KINDS[result.kind](result)
 
 
-def _unused(name: str, taken: Iterable[str]) -> str:
-    """A node may be called `probability`."""
-    return _unused(f"{name}_", taken) if name in taken else name
-
-
 def _from_rows(rows: Iterable[Columns], *headings: str) -> Columns:
     """`headings` are there even if no row has them. There is no `mcse` where all the numbers are exact."""
     rows = list(rows)
@@ -130,9 +126,9 @@ def _table(result: Result) -> Columns:
     keys, shares, errors = zip(*table_cells(result.value, result.mcse), strict=True)
     columns: Columns = {}
     for name, states in zip(result.detail[0], zip(*keys, strict=True), strict=True):
-        columns[_unused(name, columns)] = states
-    columns[_unused("probability", columns)] = np.array(shares, float)
-    return columns if result.mcse is None else columns | {_unused("mcse", columns): np.array(errors, float)}
+        columns[unused(name, columns)] = states
+    columns[unused("probability", columns)] = np.array(shares, float)
+    return columns if result.mcse is None else columns | {unused("mcse", columns): np.array(errors, float)}
 
 
 def _states(name: str, table: Any, errors: Any) -> Iterator[Columns]:
@@ -193,9 +189,9 @@ def _policy(result: Result) -> Columns:
     rules = [(decision, rule) for decision, own in result.value.items() for rule in own]
     known = dict.fromkeys(name for _, rule in rules for name in rule["given"])
     return {
-        _unused("decision", known): [decision for decision, _ in rules],
+        unused("decision", known): [decision for decision, _ in rules],
         **{name: [rule["given"].get(name) for _, rule in rules] for name in known},
-        _unused("choose", known): [rule["choose"] for _, rule in rules],
+        unused("choose", known): [rule["choose"] for _, rule in rules],
     }
 
 
