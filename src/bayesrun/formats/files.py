@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from bayesrun.errors import DataError, Source, located
 from bayesrun.formats import networks
 from bayesrun.formats.disk import STANDARD_INPUT, empty_file, extension, read_text
+from bayesrun.limits import collector_paused
 
 if TYPE_CHECKING:
     from bayesrun.model.inputs import DataValue, Network
@@ -25,7 +26,7 @@ def read_declarations(path: str | os.PathLike[str]) -> Program | Network:
         text = read_text(file, 256, "a network file")
         if not text or text.isspace():
             raise empty_file(file)
-        with located(None, "correct the file here, or save it again from the program that made it"):
+        with collector_paused(), located(None, "correct the file here, or save it again from the program that made it"):
             return read(Source(str(file), text))
     text = read_text(file, 16, "`.bayes` text")
     from bayesrun.syntax.parser import parse
