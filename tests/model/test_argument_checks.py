@@ -36,6 +36,11 @@ def test_one_that_stays_inside_is_answered(text, mean):
     assert bayesrun.loads(text).query("E(A)").value == pytest.approx(mean)
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_factor_gives_no_bounds():
+    assert bayesrun.loads("prior p ~ Beta(1, 1); node A ~ Bernoulli(p / inf)").query("E(A)").value == 0
+
+
 def test_several_unknowns_may_not_often_take_it_out_together():
     text = "prior a, b ~ Uniform(0, %s); node A: bool ~ Bernoulli(a + b); query P(A = true)"
     assert bayesrun.loads(text % 0.5).run()[0].value == pytest.approx(0.5)

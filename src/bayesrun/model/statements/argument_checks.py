@@ -88,6 +88,8 @@ def _allowed(expr: Expr, low: float, high: float) -> Iterator[tuple[Expr, float,
         yield from _allowed(expr.children[0], 0 - high, 0 - low)
     elif isinstance(expr, Apply) and expr.operation in ("add", "sub", "mul", "div"):
         left, right = expr.children
+        if not math.isfinite(left.scalar or right.scalar or 0):
+            return
         if right.scalar:
             undo = {"add": np.subtract, "sub": np.add, "mul": np.divide, "div": np.multiply}[expr.operation]
             yield from _allowed(left, *sorted(undo([low, high], right.scalar) + 0))
