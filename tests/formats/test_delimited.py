@@ -142,6 +142,12 @@ def test_a_late_cell_means_the_same_in_a_large_file(tmp_path, monkeypatch, late,
     assert meaning() == small
 
 
+def test_a_long_code_among_decimals_is_not_rounded_in_a_large_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "_HEAD", 4096)
+    (tmp_path / "d.csv").write_text("y\n9007199254740993\n" + "2.5\n" * 2000)
+    assert values(read_data(tmp_path / "d.csv"), "y")[0] == "9007199254740993"
+
+
 @pytest.mark.parametrize("name", ["d.csv", "d.csv.gz"])
 def test_a_total_is_found_at_the_end_of_a_large_file(tmp_path, monkeypatch, name):
     monkeypatch.setattr(delimited, "_HEAD", 4096)

@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from bayesrun.errors import DataError
-from bayesrun.formats.cells import MISSING_AMONG_NUMBERS, Mark, clean, is_padded
+from bayesrun.formats.cells import LARGEST_EXACT, MISSING_AMONG_NUMBERS, Mark, clean, is_padded
 from bayesrun.formats.disk import empty_file, extension, is_compressed, read_rest, reading
 from bayesrun.formats.tables.arrays import is_too_long, memory_reader, texts_to_arrow, to_numpy
 from bayesrun.formats.tables.footer import last_filled, may_hold_totals, without_totals
@@ -243,8 +243,10 @@ def _present(sample: Iterable[str]) -> list[str]:
 
 
 def _are_numbers(sample: Iterable[str], mark: Mark | None) -> bool:
-    texts = _present(sample)
-    return bool(texts) and all(as_number(text.replace(mark or ".", ".")) is not None for text in texts)
+    """Whole numbers near the longest that can be held may be codes."""
+    numbers = [as_number(text.replace(mark or ".", ".")) for text in _present(sample)]
+    fit = (isinstance(own, float) or (own is not None and abs(own) < LARGEST_EXACT / 1000) for own in numbers)
+    return bool(numbers) and all(fit)
 
 
 def _cheapest_type(sample: Counter[str], mark: Mark | None) -> Any:
