@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -145,3 +145,8 @@ def unused(name: str, taken: Container[str]) -> str:
 def making_way(given: Collection[str], added: Collection[str]) -> dict[str, str]:
     """New headings for those of some rows' own columns that an answer's would replace."""
     return {name: unused(name, {*given, *added}) for name in given if name in added}
+
+
+def beside(given: Mapping[str, Any], added: Mapping[str, Any]) -> dict[str, Any]:
+    moved = making_way(given, added)
+    return {**{moved.get(name, name): column for name, column in given.items()}, **added}

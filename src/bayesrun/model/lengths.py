@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 
 from bayesrun.model.expressions.functions import ELEMENTWISE
 from bayesrun.model.statements.distributions import is_distribution
+from bayesrun.model.statements.mentions import children, mentions
 from bayesrun.syntax import nodes as ast
 
 
@@ -79,7 +80,7 @@ class Growth:
             case ast.Name(name=name) if name in self._lengths or name in self.beyond:
                 return 1 if whole and name in self._random else math.inf
             case ast.Index(base=ast.Name(name=name), indices=(first, *rest)) if name in self.beyond:
-                ragged = any(isinstance(index, ast.Binder) and _mentions(index, time) for index in rest)
+                ragged = any(isinstance(index, ast.Binder) and time in mentions(index) for index in rest)
                 return math.inf if ragged else max(self._step(name, first, time, whole), self.needs(rest, time))
             case ast.Index(base=base, indices=(first, *rest)):
                 return max(self.needs(first, time, whole), self.needs([base, rest], time))
@@ -87,7 +88,7 @@ class Growth:
                 return math.inf
         whole = whole and _is_elementwise(node)
         try:
-            return max([self.needs(child, time, whole) for child in _children(node)], default=1)
+            return max([self.needs(child, time, whole) for child in children(node)], default=1)
         except RecursionError:
             return math.inf
 
@@ -124,13 +125,3 @@ def _is_elementwise(node: object) -> bool:
         case ast.Comparison(operators=operators):
             return "in" not in operators
     return isinstance(node, ast.Unary | ast.Conditional | ast.Named | tuple)
-
-
-def _children(node: object) -> Sequence[object]:
-    if isinstance(node, ast.Node):
-        return [value for name, value in vars(node).items() if name != "span"]
-    return node if isinstance(node, tuple | list) else ()
-
-
-def _mentions(node: object, name: str | None) -> bool:
-    return node.name == name if isinstance(node, ast.Name) else any(_mentions(child, name) for child in _children(node))

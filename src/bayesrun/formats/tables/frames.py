@@ -16,7 +16,7 @@ from bayesrun.formats.tables.arrays import numbers_to_arrow, texts_to_arrow
 from bayesrun.formats.tables.table import Store, Table
 from bayesrun.formats.values import cell_text, is_records
 from bayesrun.model.expressions.labels import tidy
-from bayesrun.model.inputs import Cells, DataTable, making_way
+from bayesrun.model.inputs import Cells, DataTable, beside, making_way
 
 
 def as_table(value: Any, name: str) -> DataTable:
@@ -118,8 +118,8 @@ def with_columns(original: Any, columns: Mapping[str, NDArray[Any]]) -> Any:
     if isinstance(original, Mapping) or is_records(original):
         lists = {name: to_arrow_column(values, name).to_pylist() for name, values in columns.items()}
         if isinstance(original, Mapping):
-            return _beside(original, lists)
-        return [_beside(row, {name: values[at] for name, values in lists.items()}) for at, row in enumerate(original)]
+            return beside(original, lists)
+        return [beside(row, {name: values[at] for name, values in lists.items()}) for at, row in enumerate(original)]
     if isinstance(original, str | os.PathLike | DataTable):
         original = as_table(original, "rows").to_typed_arrow()
     import narwhals as nw
@@ -137,8 +137,3 @@ def with_columns(original: Any, columns: Mapping[str, NDArray[Any]]) -> Any:
     return (
         result.lazy() if isinstance(nw.from_native(original, pass_through=True), nw.LazyFrame) else result
     ).to_native()
-
-
-def _beside(given: Mapping[str, Any], added: Mapping[str, Any]) -> dict[str, Any]:
-    moved = making_way(given, added)
-    return {**{moved.get(name, name): value for name, value in given.items()}, **added}

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from bayesrun.model.statements.regions import key_of
 from bayesrun.syntax import nodes as ast
+
+
+def children(node: object) -> Sequence[object]:
+    if isinstance(node, ast.Node):
+        return [value for field, value in vars(node).items() if field != "span"]
+    return node if isinstance(node, tuple | list) else ()
 
 
 def parts(node: object, skip: Callable[[ast.Call], bool] | None = None) -> Iterator[ast.Node]:
     """Every node of a piece of syntax, or of a tuple of them, outside the calls to `skip`."""
     pending = [node]
     for item in pending:
-        if isinstance(item, ast.Node) and not (skip and isinstance(item, ast.Call) and skip(item)):
-            yield item
-            pending += [value for field, value in vars(item).items() if field != "span"]
-        elif isinstance(item, tuple):
-            pending += item
+        if not (skip and isinstance(item, ast.Call) and skip(item)):
+            if isinstance(item, ast.Node):
+                yield item
+            pending += children(item)
 
 
 def mentions(node: object, skip: Callable[[ast.Call], bool] | None = None) -> set[str]:

@@ -47,9 +47,14 @@ class Prediction(Namespace):
         self._outcomes = _sources(mentions(observed), uses)
 
     @cached_property
+    def _reads(self) -> dict[str, set[str]]:
+        """What each name uses other than through a summary."""
+        return _uses(self.declarations, _is_summary)
+
+    @cached_property
     def _redrawn(self) -> set[str]:
         """The names that depend on the new data other than through a summary, or a variable that keeps its fit."""
-        reads = _uses(self.declarations, _is_summary)
+        reads = dict(self._reads)
         by_value = dependents(set(self._replaced), reads)
         for name, unknown in self.fitted.unknowns.items():
             indices = _indices(unknown)
@@ -60,7 +65,7 @@ class Prediction(Namespace):
 
     def _check_kept_by_row(self, fitted: Unknown, regions: list[Region]) -> None:
         """A prior with an element for each row is kept by position, which takes the new rows for the same units."""
-        by_rows = dependents(self._arrays, _uses(self.declarations, _is_summary))
+        by_rows = dependents(self._arrays, self._reads)
         if mentions(_indices(fitted), _is_summary) & by_rows:
             hint = "if the new rows are other units, declare it with `node`, which is drawn afresh"
             if sum(region.size for region in regions) < sum(region.size for region in fitted.layout.regions):

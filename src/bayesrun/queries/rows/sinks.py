@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from bayesrun.model.inputs import DataTable, making_way
+from bayesrun.model.inputs import DataTable, beside
 
 
 class Rows(NamedTuple):
@@ -21,8 +21,7 @@ class Rows(NamedTuple):
         if self.source is None:
             return dict(self.columns)
         given = self.source.to_typed_arrow() if typed else self.source.to_arrow()
-        moved = making_way(given.column_names, self.columns)
-        return {**{moved.get(name, name): given.column(name) for name in given.column_names}, **self.columns}
+        return beside(dict(zip(given.column_names, given.columns, strict=True)), self.columns)
 
 
 class Sink(NamedTuple):
