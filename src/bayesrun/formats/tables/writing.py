@@ -9,6 +9,7 @@ import re
 import shutil
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -149,7 +150,8 @@ class _Folder(NamedTuple):
         except OSError as error:
             raise DataError(f"cannot write `{self.path}`: {str(error.strerror).lower()}") from None
         finally:
-            shutil.rmtree(self.draft, ignore_errors=True)
+            with suppress(OSError):  # Moved first, so that a worker that is still writing cannot add to it.
+                shutil.rmtree(self.draft.rename(self.draft.with_name(self.draft.name + ".gone")), ignore_errors=True)
 
 
 def _strangers(folder: Path) -> list[Path]:
